@@ -1,0 +1,513 @@
+"""Modules, computations and instructions, and the edits that keep them consistent.
+
+A new instruction is *detached*: it belongs to no computation and is nobody's user, so building
+one and dropping it leaves no trace. It joins a computation, along with its detached operands,
+when an edit puts it to use. Every edit advances the computation's `revision`, which is how
+pipelines notice changes.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, TypeVar
+
+from hloom.errors import InvalidHloError
+from hloom.framework.logging import vlog
+from hloom.hlo import ops
+from hloom.hlo.dtypes import DType
+from hloom.hlo.metadata import Metadata
+from hloom.hlo.shapes import Shape, Signature
+
+Node = TypeVar("Node")
+
+_clock = itertools.count(1)
+_INHERITED = ("frontend_attributes", "sharding")
+
+
+def post_order(roots: Iterable[Node], inputs: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """List all that `roots` reach, inputs first, without recursion."""
+    order: list[Node] = []
+    finished: dict[Node, bool] = {}
+    for root in roots:
+        if root in finished:
+            continue
+        finished[root] = False
+        stack = [(root, iter(inputs(root)))]
+        while stack:
+            node, pending = stack[-1]
+            for other in pending:
+                if other not in finished:
+                    finished[other] = False
+                    stack.append((other, iter(inputs(other))))
+                    break
+                if not finished[other]:
+                    raise InvalidHloError(f"{getattr(other, 'name', other)} depends on itself")
+            else:
+                finished[node] = True
+                order.append(node)
+                stack.pop()
+    return order
+
+
+class Instruction:
+    """One operation. Build one with `hlo.make` or a helper such as `hlo.add`, which infer shapes."""
+
+    __slots__ = (
+        "_after", "_attrs", "_before", "_computation", "_opcode", "_operands", "_shape", "_users",
+        "metadata", "name",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        opcode: str,
+        shape: Shape,
+        operands: Iterable[Instruction] = (),
+        attrs: Mapping[str, Any] | None = None,
+        *,
+        name: str | None = None,
+        metadata: Metadata | None = None,
+    ) -> None:
+        self._opcode = opcode
+        self._shape = shape
+        self._operands = tuple(operands)
+        self._attrs = dict(attrs or ())
+        self._users: dict[Instruction, None] = {}
+        self._after: tuple[Instruction, ...] = ()
+        self._before: tuple[Instruction, ...] = ()
+        self._computation: Computation | None = None
+        self.name = name or opcode
+        self.metadata = metadata
+
+    @property
+    def opcode(self) -> str:
+        return self._opcode
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @shape.setter
+    def shape(self, shape: Shape) -> None:
+        if shape != self._shape:
+            self._shape = shape
+            self._touch()
+
+    @property
+    def dtype(self) -> DType:
+        return self._shape.dtype
+
+    @property
+    def operands(self) -> tuple[Instruction, ...]:
+        return self._operands
+
+    @property
+    def users(self) -> KeysView[Instruction]:
+        """Each instruction that reads this one, once. A live view: copy it to edit in a loop."""
+        return self._users.keys()
+
+    @property
+    def control_predecessors(self) -> tuple[Instruction, ...]:
+        return self._after
+
+    @property
+    def control_successors(self) -> tuple[Instruction, ...]:
+        return self._before
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """The attributes that are set, under their names in HLO text."""
+        return MappingProxyType(self._attrs)
+
+    def attr(self, name: str) -> Any:
+        """One attribute, or the op table's default where it is not set."""
+        return self._attrs[name] if name in self._attrs else ops.default(self._opcode, name)
+
+    @property
+    def computation(self) -> Computation:
+        if self._computation is None:
+            raise InvalidHloError(f"{self.name} is not part of a computation")
+        return self._computation
+
+    @property
+    def is_attached(self) -> bool:
+        return self._computation is not None
+
+    @property
+    def is_root(self) -> bool:
+        return self._computation is not None and self._computation.root is self
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether each result element depends only on the operands' elements at the same index."""
+        return ops.is_elementwise(self)
+
+    @property
+    def called_computations(self) -> list[Computation]:
+        called = []
+        for value in self._attrs.values():
+            if isinstance(value, Computation):
+                called.append(value)
+            elif isinstance(value, tuple) and value and isinstance(value[0], Computation):
+                called.extend(value)
+        return called
+
+    @property
+    def has_side_effects(self) -> bool:
+        """True as well for an op that hloom does not know, which passes must leave alone."""
+        return ops.has_own_side_effects(self) or any(
+            callee.has_side_effects for callee in self.called_computations
+        )
+
+    @property
+    def is_dead(self) -> bool:
+        """Whether removing this instruction would change nothing that can be observed."""
+        return not (
+            self._users or self.is_root or self._opcode == "parameter" or self.has_side_effects
+        )
+
+    def set_attrs(self, **changes: Any) -> None:
+        """Set attributes, and remove those given as None."""
+        for name, value in changes.items():
+            old = self._attrs.get(name)
+            if value is None:
+                self._attrs.pop(name, None)
+            else:
+                self._attrs[name] = value = ops.normalized(name, value)
+            if old is not value and (name == "literal" or old != value):
+                self._touch()
+
+    def set_operands(self, operands: Iterable[Instruction]) -> None:
+        """Read other operands. The former ones stay in the computation."""
+        operands = tuple(operands)
+        if operands == self._operands:
+            return
+        if self._computation is not None:
+            for operand in operands:
+                self._computation.add(operand)
+            for operand in self._operands:
+                operand._users.pop(self, None)
+            for operand in operands:
+                operand._users[self] = None
+        self._operands = operands
+        self._touch()
+
+    def set_operand(self, position: int, operand: Instruction) -> None:
+        self.set_operands((*self._operands[:position], operand, *self._operands[position + 1 :]))
+
+    def run_after(self, other: Instruction) -> None:
+        """Add a control dependency."""
+        if other is not self and other not in self._after:
+            self._after += (other,)
+            other._before += (self,)
+            self._touch()
+
+    def clone(
+        self,
+        operands: Iterable[Instruction] | None = None,
+        shape: Shape | None = None,
+        **changes: Any,
+    ) -> Instruction:
+        """Return a detached copy, perhaps with other operands, shape or attributes."""
+        twin = Instruction(
+            self._opcode,
+            shape or self._shape,
+            self._operands if operands is None else operands,
+            self._attrs,
+            name=self.name,
+            metadata=self.metadata,
+        )
+        twin.set_attrs(**changes)
+        return twin
+
+    def replace_with(self, new: Instruction, *, check_shape: bool = True) -> Instruction:
+        """Hand every use to `new`, then remove this instruction and the operands that frees.
+
+        `new` may be built on top of this instruction, which then stays. Instructions that join
+        the computation here inherit its metadata unless they have their own.
+        """
+        if new is self:
+            return new
+        if check_shape and not self._shape.is_compatible(new._shape):
+            raise InvalidHloError(
+                f"cannot replace {self.name}, of shape {self._shape}, "
+                f"with {new.name}, of shape {new._shape}"
+            )
+        computation, users = self.computation, list(self._users)
+        if not new.is_attached:
+            if new._opcode == self._opcode:
+                new.name = self.name
+            new._attrs |= {
+                name: self._attrs[name]
+                for name in _INHERITED
+                if name in self._attrs and name not in new._attrs
+            }
+        arrivals = computation._adopt(new)
+        for inst in (*arrivals, new):
+            if not (inst.metadata and inst.metadata.op_name) and inst._opcode != "parameter":
+                inst.metadata = self.metadata or inst.metadata
+        vlog(10, "Replacing instruction {} with {}", self, new)
+
+        for user in users:
+            if user is not new:
+                user.set_operands(new if x is self else x for x in user._operands)
+        if self.is_root:
+            computation.root = new
+        if not self._users and self._opcode != "parameter":
+            for successor in self._before:
+                if arrivals:
+                    successor.run_after(new)
+            for inst, predecessor in itertools.product(arrivals, self._after):
+                inst.run_after(predecessor)
+            computation.remove(self)
+            if new.is_attached and new._opcode == self._opcode and arrivals:
+                computation._rename(new, self.name)
+        return new
+
+    def _touch(self) -> None:
+        if self._computation is not None:
+            self._computation._touch()
+
+    def __str__(self) -> str:
+        from hloom.hlo.printer import instruction_text
+
+        return instruction_text(self)
+
+    def __repr__(self) -> str:
+        return f"<{self.name} = {self._shape} {self._opcode}>"
+
+
+class Computation:
+    """A graph of instructions with one root."""
+
+    def __init__(self, name: str, root: Instruction, others: Iterable[Instruction] = ()) -> None:
+        """Adopt `others` in order, then `root`. Parameters that `root` ignores go in `others`."""
+        self.name = name
+        self.attrs: dict[str, str] = {}
+        """Text that follows the closing brace, such as `execution_thread`."""
+        self._instructions: dict[Instruction, None] = {}
+        self._names: dict[str, Instruction] = {}
+        self._suffixes = itertools.count(1)
+        self._touch()
+        for inst in others:
+            self.add(inst)
+        self._root = self.add(root)
+
+    @property
+    def root(self) -> Instruction:
+        return self._root
+
+    @root.setter
+    def root(self, root: Instruction) -> None:
+        if root is not self._root:
+            self._root = self.add(root)
+            self._touch()
+
+    @property
+    def instructions(self) -> KeysView[Instruction]:
+        """A live view, in no useful order."""
+        return self._instructions.keys()
+
+    @property
+    def parameters(self) -> Sequence[Instruction]:
+        if self._parameters is None:
+            found = (inst for inst in self._instructions if inst._opcode == "parameter")
+            self._parameters = tuple(sorted(found, key=lambda inst: inst._attrs["number"]))
+        return self._parameters
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(tuple(p.shape for p in self.parameters), self._root.shape)
+
+    @property
+    def callees(self) -> Sequence[Computation]:
+        """The computations that this one calls directly."""
+        if self._callees is None:
+            called = (c for inst in self._instructions for c in inst.called_computations)
+            self._callees = tuple(dict.fromkeys(called))
+        return self._callees
+
+    @property
+    def has_side_effects(self) -> bool:
+        return any(c._has_own_side_effects() for c in post_order([self], lambda c: c.callees))
+
+    def post_order(self) -> Iterator[Instruction]:
+        """Yield operands before their users. Safe to edit under: what is removed is passed over."""
+        if self._order is None:
+            self._order = post_order(self._instructions, lambda x: x._operands + x._after)
+        return (inst for inst in self._order if inst._computation is self)
+
+    def add(self, inst: Instruction) -> Instruction:
+        """Adopt an instruction and its detached operands. Edits do this by themselves."""
+        if inst._computation is not self:
+            self._adopt(inst)
+        return inst
+
+    def remove(self, inst: Instruction) -> None:
+        """Remove an unused instruction, and the operands that this leaves dead."""
+        if inst._computation is not self:
+            raise InvalidHloError(f"cannot remove {inst.name}: it is not in {self.name}")
+        if inst._users or inst is self._root:
+            raise InvalidHloError(f"cannot remove {inst.name}: it is still in use")
+        doomed = [inst]
+        while doomed:
+            inst = doomed.pop()
+            del self._instructions[inst]
+            self._names.pop(inst.name, None)
+            inst._computation = None
+            self._bypass_control(inst)
+            for operand in dict.fromkeys(inst._operands):
+                del operand._users[inst]
+                if operand.is_dead:
+                    doomed.append(operand)
+        self._touch()
+
+    def clone(self, callees: Mapping[Computation, Computation] | None = None) -> Computation:
+        """Return a copy. It calls the same computations, but for those that `callees` maps."""
+        twins: dict[Instruction, Instruction] = {}
+        for inst in self.post_order():
+            twin = twins[inst] = inst.clone(twins[x] for x in inst._operands)
+            for predecessor in inst._after:
+                twin.run_after(twins[predecessor])
+            if callees and inst.called_computations:
+                twin._attrs = {k: _redirected(v, callees) for k, v in inst._attrs.items()}
+        copy = Computation(self.name, twins[self._root], twins.values())
+        copy.attrs = dict(self.attrs)
+        return copy
+
+    def __getitem__(self, name: str) -> Instruction:
+        return self._names[name]
+
+    def __len__(self) -> int:
+        return len(self._instructions)
+
+    def _adopt(self, root: Instruction) -> list[Instruction]:
+        def detached(instructions: Iterable[Instruction]) -> Iterator[Instruction]:
+            for inst in instructions:
+                if inst._computation is None:
+                    yield inst
+                elif inst._computation is not self:
+                    raise InvalidHloError(
+                        f"{inst.name} belongs to {inst._computation.name}, not to {self.name}"
+                    )
+
+        arrivals = post_order(detached([root]), lambda inst: detached(inst._operands))
+        for inst in arrivals:
+            inst._computation = self
+            self._instructions[inst] = None
+            stem, _, suffix = inst.name.rpartition(".")
+            stem = stem if stem and suffix.isdigit() else inst.name
+            while inst.name in self._names:
+                inst.name = f"{stem}.{next(self._suffixes)}"
+            self._names[inst.name] = inst
+            for operand in inst._operands:
+                operand._users[inst] = None
+        if arrivals:
+            self._touch()
+        return arrivals
+
+    def _rename(self, inst: Instruction, name: str) -> None:
+        self._names.pop(inst.name, None)
+        inst.name, self._names[name] = name, inst
+
+    @staticmethod
+    def _bypass_control(inst: Instruction) -> None:
+        for predecessor in inst._after:
+            predecessor._before = tuple(x for x in predecessor._before if x is not inst)
+        for successor in inst._before:
+            successor._after = tuple(x for x in successor._after if x is not inst)
+            for predecessor in inst._after:
+                successor.run_after(predecessor)
+        inst._after = inst._before = ()
+
+    def _has_own_side_effects(self) -> bool:
+        if self._effects is None:
+            self._effects = any(map(ops.has_own_side_effects, self._instructions))
+        return self._effects
+
+    def _touch(self) -> None:
+        self.revision = next(_clock)
+        self._order: list[Instruction] | None = None
+        self._parameters: tuple[Instruction, ...] | None = None
+        self._callees: tuple[Computation, ...] | None = None
+        self._effects: bool | None = None
+
+    def __str__(self) -> str:
+        from hloom.hlo.printer import computation_text
+
+        return computation_text(self)
+
+    def __repr__(self) -> str:
+        return f"<computation {self.name}>"
+
+
+class Module:
+    """An entry computation and all that it calls."""
+
+    def __init__(
+        self,
+        name: str,
+        entry: Computation,
+        *,
+        entry_layout: Signature | None = None,
+        spare: Iterable[Computation] = (),
+        attrs: Mapping[str, str] | None = None,
+        debug_tables: str = "",
+    ) -> None:
+        self.name = name
+        self.entry = entry
+        self.entry_layout = entry_layout
+        """The layouts agreed with the caller, or None where they are left open."""
+        self.spare = tuple(spare)
+        """Computations to keep although the entry does not reach them."""
+        self.attrs = dict(attrs or ())
+        """The rest of the `HloModule` line, as text."""
+        self.debug_tables = debug_tables
+        """The file name and stack frame tables that metadata refers to, as text."""
+
+    @property
+    def computations(self) -> list[Computation]:
+        """Callees before their callers, so the entry comes last."""
+        return post_order((*self.spare, self.entry), lambda c: c.callees)
+
+    @property
+    def revision(self) -> object:
+        """A value that compares unequal after any edit."""
+        revisions = [(c, c.revision) for c in self.computations]
+        return revisions, self.entry_layout, dict(self.attrs)
+
+    def post_order(self) -> Iterator[Instruction]:
+        """Yield every instruction, callees and operands first. Safe to edit under."""
+        for computation in self.computations:
+            yield from computation.post_order()
+
+    def clone(self) -> Module:
+        """Return a deep copy. Constants' values, which are immutable, are shared."""
+        twins: dict[Computation, Computation] = {}
+        for computation in self.computations:
+            twins[computation] = computation.clone(twins)
+        return Module(
+            self.name,
+            twins[self.entry],
+            entry_layout=self.entry_layout,
+            spare=[twins[c] for c in self.spare],
+            attrs=self.attrs,
+            debug_tables=self.debug_tables,
+        )
+
+    def __str__(self) -> str:
+        from hloom.hlo.printer import module_text
+
+        return module_text(self)
+
+    def __repr__(self) -> str:
+        return f"<module {self.name}>"
+
+
+def _redirected(value: Any, callees: Mapping[Computation, Computation]) -> Any:
+    if isinstance(value, Computation):
+        return callees.get(value, value)
+    if isinstance(value, tuple) and value and isinstance(value[0], Computation):
+        return tuple(callees.get(c, c) for c in value)
+    return value

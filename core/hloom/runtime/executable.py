@@ -1,0 +1,44 @@
+"""What a back end returns: a compiled program that is called with NumPy arrays."""
+
+from __future__ import annotations
+
+import abc
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from hloom import hlo
+    from hloom.runtime.plan import Plan
+
+
+class NativeEntry(NamedTuple):
+    """How native code runs a program without Python: `int32 function(context, void **buffers)`.
+
+    `buffers` holds the address of each array among the parameters, then of each among the
+    results, laid out as the executable's `signature` says. Any thread may call at any time for as
+    long as the executable lives. The result is 0, or 1 if memory ran out.
+    """
+
+    function: int
+    context: int
+
+
+class Executable(abc.ABC):
+    """A compiled program."""
+
+    plan: Plan | None = None
+    """The schedule and buffer assignment, from back ends that make them."""
+    native: NativeEntry | None = None
+    ir: str | None = None
+    """The generated code, if a flag asked to embed it."""
+
+    def __init__(self, module: hlo.Module) -> None:
+        self.module = module
+        """The optimized module."""
+        self.signature = module.entry_layout or module.entry.signature
+
+    @abc.abstractmethod
+    def run(self, arguments: list[Any]) -> Any:
+        """Compute the result from arguments that are known to fit the signature."""
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.run(list(arguments))
