@@ -1,0 +1,1 @@
+"""Plugins, flags, configs and the pipeline runner."""

@@ -1,0 +1,66 @@
+"""Verbose logging with a level for each module, like XLA's VLOG. Silent unless asked for."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from hloom.errors import HloomError
+
+ENVIRONMENT_VARIABLE = "HLOOM_VLOG"
+
+
+class Levels:
+    """A parsed "1,graph=10": a bare level is for all modules, and a named one for that module."""
+
+    def __init__(self, text: str) -> None:
+        self._by_name: dict[str, int] = {}
+        for entry in filter(None, map(str.strip, text.split(","))):
+            name, _, level = entry.rpartition("=")
+            if not (level.isdecimal() and len(level) < 10):
+                raise HloomError(f"'{entry}' is no log level; write LEVEL or MODULE=LEVEL")
+            self._by_name[name.replace("-", "_")] = int(level)
+        self.highest = max(self._by_name.values(), default=0)
+
+    def of(self, module: str) -> int:
+        """A name covers each module whose dotted path holds it, so a package covers its files."""
+        path = f".{module}."
+        levels = (n for name, n in self._by_name.items() if not name or f".{name}." in path)
+        return max(levels, default=0)
+
+
+_active: ContextVar[Levels | None] = ContextVar("hloom_log_levels", default=None)
+
+
+@functools.cache
+def _from_environment() -> Levels:
+    try:
+        return Levels(os.environ.get(ENVIRONMENT_VARIABLE, ""))
+    except HloomError as error:
+        raise HloomError(f"{ENVIRONMENT_VARIABLE}: {error}") from None
+
+
+def vlog(level: int, message: str, *arguments: object) -> None:
+    """Log `message.format(*arguments)` if the caller's module is at `level` (1 or more) or above.
+
+    Nothing is formatted otherwise, so pass instructions as they are, never in an f-string.
+    """
+    levels = _active.get() or _from_environment()
+    if level <= levels.highest and level <= levels.of(sys._getframe(1).f_globals["__name__"]):
+        from loguru import logger
+
+        logger.opt(depth=1).bind(vlog_level=level).debug(message, *arguments)
+
+
+@contextlib.contextmanager
+def log_levels(text: str) -> Iterator[None]:
+    """Log at these levels, such as "1,graph=10", inside the block. Empty text changes nothing."""
+    token = _active.set(Levels(text) if text else _active.get())
+    try:
+        yield
+    finally:
+        _active.reset(token)
