@@ -1,0 +1,229 @@
+"""What each elementwise op computes, on values in registers."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+
+from hloom import hlo
+from hloom.codegen import math
+from hloom.codegen.memory import from_bits, register_type, to_bits
+from hloom.codegen.values import SIGNED, UNSIGNED, Value, type_suffix
+from hloom.errors import UnsupportedError
+from hloom.hlo import DType
+
+
+def compute(inst: hlo.Instruction, operands: Sequence[Value]) -> Value:
+    """Apply an elementwise instruction, rounding as its result type demands."""
+    match inst.opcode:
+        case "convert":
+            return convert(operands[0], inst.dtype)
+        case "bitcast-convert" | "bitcast":
+            source = inst.operands[0].dtype
+            same = source is inst.dtype
+            return operands[0] if same else from_bits(to_bits(operands[0], source), inst.dtype)
+        case "compare":
+            return _compare(inst, *operands)
+        case "reduce-precision":
+            reduced = _reduce_precision(operands[0], *map(inst.attr, _PRECISION))
+            return rounded(reduced, inst.dtype)
+    result = apply(inst.opcode, *operands)
+    return result if inst.opcode in _EXACT else rounded(result, inst.dtype)
+
+
+def apply(opcode: str, *operands: Value) -> Value:
+    """Apply an op that has no attributes, at the precision of the registers."""
+    x = operands[-1]
+    if x.dtype is DType.PRED:
+        opcode = _ON_PREDICATES.get(opcode, opcode)
+    if opcode in _OPS:
+        return _OPS[opcode](*operands)
+    if opcode in math.FUNCTIONS and x.dtype.is_float:
+        return math.FUNCTIONS[opcode](*x.kernel.unify(*operands))
+    raise UnsupportedError(f"there is no kernel for {opcode} on {x.dtype}")
+
+
+def convert(x: Value, dtype: DType) -> Value:
+    if x.dtype.is_float and dtype.is_integer:
+        return _saturate(x, dtype)
+    if x.dtype is DType.F64 and dtype is DType.F16:
+        return rounded(_narrow_to_odd(x), dtype)
+    return rounded(x.to(register_type(dtype)), dtype)
+
+
+def rounded(x: Value, dtype: DType) -> Value:
+    """Round an f32 register to the nearest value that a narrower float type holds."""
+    if dtype is DType.F16:
+        return x.to(dtype).to(DType.F32)
+    if dtype is DType.BF16:
+        bits = x.view(DType.U32)
+        nearest = x.kernel.select(x.is_nan(), bits | 0x400000, bits + 0x7FFF + (bits >> 16 & 1))
+        return (nearest & 0xFFFF0000).view(DType.F32)
+    return x
+
+
+def total_order(x: Value) -> Value:
+    """A signed integer that sorts as the float does, with -0 below 0 and NaNs at both ends."""
+    bits = x.view(SIGNED[x.dtype.bits])
+    return bits ^ (bits >> x.dtype.bits - 1 & (1 << x.dtype.bits - 1) - 1)
+
+
+def _narrow_to_odd(x: Value) -> Value:
+    """Convert f64 to f32 such that rounding once more gives what rounding directly would."""
+    near = x.to(DType.F32)
+    inexact = (near.to(DType.F64) < x) | (near.to(DType.F64) > x)
+    truncated = near.view(DType.U32) - (abs(near.to(DType.F64)) > abs(x)).to(DType.U32)
+    return (truncated | inexact.to(DType.U32)).view(DType.F32)
+
+
+def _saturate(x: Value, dtype: DType) -> Value:
+    k, limit = x.kernel, 1 << dtype.bits - dtype.is_signed
+    too_large = x >= float(limit)
+    safe = k.select(too_large | x.is_nan(), 0, k.maximum(x, float(-limit * dtype.is_signed)))
+    return k.select(too_large, limit - 1, safe.to(dtype))
+
+
+def _compare(inst: hlo.Instruction, a: Value, b: Value) -> Value:
+    if a.dtype.is_float and inst.attr("type") == "TOTALORDER":
+        a, b = total_order(a), total_order(b)
+    return _COMPARISONS[inst.attr("direction")](a, b)
+
+
+def _reduce_precision(x: Value, exponent_bits: int, mantissa_bits: int) -> Value:
+    k, width = x.kernel, x.dtype.bits
+    own_mantissa = 23 if width == 32 else 52
+    own_exponent = width - 1 - own_mantissa
+    bits = x.view(UNSIGNED[width])
+    if (dropped := own_mantissa - mantissa_bits) > 0:
+        bits = (bits + ((1 << dropped - 1) - 1) + (bits >> dropped & 1)) & -(1 << dropped)
+    if exponent_bits < own_exponent:
+        infinity, sign = (1 << own_exponent) - 1 << own_mantissa, bits & 1 << width - 1
+        bias, reach = (1 << own_exponent - 1) - 1, (1 << exponent_bits - 1) - 1
+        exponent = bits & infinity
+        bits = k.select(exponent > bias + reach << own_mantissa, sign | infinity, bits)
+        bits = k.select(exponent <= bias - reach << own_mantissa, sign, bits)
+    return k.select(x.is_nan(), x, bits.view(x.dtype))
+
+
+def _extremum(beats: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    def pick(a: Value, b: Value) -> Value:
+        k = a.kernel
+        if a.number is not None:
+            a, b = b, a
+        best = k.select(beats(b, a), b, a)  # One instruction, which keeps a NaN in `a`.
+        never_nan = not a.dtype.is_float or (b.number is not None and b.number == b.number)
+        return best if never_nan else k.select(b.is_nan(), b, best)
+
+    return pick
+
+
+_maximum, _minimum = _extremum(operator.gt), _extremum(operator.lt)
+
+
+def _safe_divisor(a: Value, b: Value) -> Value:
+    """Put 1 where division would trap. That gives the right result for INT_MIN / -1."""
+    if b.number not in (None, 0, -1):
+        return b
+    traps = b.equals(0)
+    if a.dtype.is_signed:
+        traps |= a.equals(-(1 << a.dtype.bits - 1)) & b.equals(-1)
+    return a.kernel.select(traps, 1, b)
+
+
+def _divide(a: Value, b: Value) -> Value:
+    return a / b if a.dtype.is_float else a.kernel.select(b.equals(0), -1, a // _safe_divisor(a, b))
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    return a % b if a.dtype.is_float else a.kernel.select(b.equals(0), a, a % _safe_divisor(a, b))
+
+
+def _power(base: Value, exponent: Value) -> Value:
+    k = base.kernel
+    base, exponent = k.unify(base, exponent)
+    if base.dtype.is_float:
+        return math.FUNCTIONS["power"](base, exponent)
+    result, square = k.constant(1, base.dtype), base
+    for bit in range(base.dtype.bits):
+        result = k.select((exponent >> bit & 1).differs(0), result * square, result)
+        square *= square
+    return k.select((exponent < 0) & abs(base).differs(1), 0, result)
+
+
+def _shift(shift: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    def logical(a: Value, count: Value) -> Value:
+        unsigned = UNSIGNED[a.dtype.bits]
+        count = count.view(unsigned)
+        shifted = shift(a.view(unsigned), count).view(a.dtype)
+        return a.kernel.select(count < a.dtype.bits, shifted, 0)
+
+    return logical
+
+
+def _shift_right_arithmetic(a: Value, count: Value) -> Value:
+    bits = a.dtype.bits
+    count = a.kernel.minimum(count.view(UNSIGNED[bits]), bits - 1)
+    return (a.view(SIGNED[bits]) >> count.view(SIGNED[bits])).view(a.dtype)
+
+
+def _sign(x: Value) -> Value:
+    return x.kernel.select(x > 0, 1, x.kernel.select(x < 0, -1, x))
+
+
+def _leading_zeros(x: Value) -> Value:
+    name, zero_is_poison = f"llvm.ctlz.{type_suffix(x.dtype, x.lanes)}", x.kernel.constant(0, DType.PRED)
+    return x.kernel.pure_call(name, x.dtype, x.lanes, [x, zero_is_poison])
+
+
+def _intrinsic(name: str) -> Callable[..., Value]:
+    return lambda *operands: operands[0].kernel.intrinsic(name, *operands)
+
+
+_PRECISION = ("exponent_bits", "mantissa_bits")
+_ON_PREDICATES = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}
+_EXACT = {"abs", "negate", "sign", "maximum", "minimum", "clamp", "select", "copy", "real", "imag"}
+
+_COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
+    "EQ": Value.equals,
+    "NE": Value.differs,
+    "LT": operator.lt,
+    "LE": operator.le,
+    "GT": operator.gt,
+    "GE": operator.ge,
+}
+
+_OPS: dict[str, Callable[..., Value]] = {
+    "abs": abs,
+    "add": operator.add,
+    "and": operator.and_,
+    "ceil": _intrinsic("ceil"),
+    "clamp": lambda low, x, high: _minimum(_maximum(x, low), high),
+    "copy": lambda x: x,
+    "count-leading-zeros": _leading_zeros,
+    "divide": _divide,
+    "floor": _intrinsic("floor"),
+    "fma": _intrinsic("fma"),
+    "imag": lambda x: x.kernel.constant(0, x.dtype),
+    "is-finite": lambda x: abs(x) < float("inf"),
+    "maximum": _maximum,
+    "minimum": _minimum,
+    "multiply": operator.mul,
+    "negate": operator.neg,
+    "not": operator.invert,
+    "or": operator.or_,
+    "popcnt": _intrinsic("ctpop"),
+    "power": _power,
+    "real": lambda x: x,
+    "remainder": _remainder,
+    "round-nearest-afz": _intrinsic("round"),
+    "round-nearest-even": _intrinsic("roundeven"),
+    "rsqrt": lambda x: 1 / x.kernel.intrinsic("sqrt", x),
+    "select": lambda p, a, b: p.kernel.select(p, a, b),
+    "shift-left": _shift(operator.lshift),
+    "shift-right-arithmetic": _shift_right_arithmetic,
+    "shift-right-logical": _shift(operator.rshift),
+    "sign": _sign,
+    "sqrt": _intrinsic("sqrt"),
+    "subtract": operator.sub,
+    "xor": operator.xor,
+}

@@ -1,0 +1,116 @@
+"""Turn LLVM IR into machine code, and load that into this process."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+from hloom.errors import HloomError
+
+
+class Target(NamedTuple):
+    """A processor, in LLVM's terms."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    def machine(self, opt: int = 2) -> Any:
+        _initialize()
+        return llvm.Target.from_triple(self.triple).create_target_machine(
+            cpu=self.cpu, features=self.features, opt=opt, reloc="pic", codemodel="small", jit=True
+        )
+
+
+@functools.cache
+def host() -> Target:
+    _initialize()
+    features = llvm.get_host_cpu_features().flatten()
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def compile_object(
+    code: object, target: Target, opt_level: int = 1, options: Sequence[str] = ()
+) -> bytes:
+    """Compile IR. Level 1 skips LLVM's middle end, which adds little to our builder's output."""
+    if options:
+        return _compile_in_child(str(code), target, opt_level, options)
+    machine = target.machine(opt=2 if opt_level == 1 else opt_level)
+    with llvm.create_context() as context, llvm.parse_assembly(str(code), context) as module:
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(opt_level))
+        if opt_level > 1:
+            passes = builder.getModulePassManager()
+        else:
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+        passes.run(module, builder)
+        return bytes(machine.emit_object(module))
+
+
+class Library:
+    """Machine code in memory, which is freed with this object. It may call the C library."""
+
+    def __init__(self, object_code: bytes) -> None:
+        empty = llvm.parse_assembly("")
+        # With its own memory manager, llvmlite keeps code and constants within 32-bit reach.
+        self._engine = llvm.create_mcjit_compiler(empty, host().machine(), use_lmm=True)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        if not (address := self._engine.get_function_address(name)):
+            raise KeyError(name)
+        return int(address)
+
+
+def load(code: object) -> Library:
+    """Compile IR for this machine and load it."""
+    return Library(compile_object(code, host()))
+
+
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+
+
+def _compile_in_child(text: str, target: Target, opt_level: int, options: Sequence[str]) -> bytes:
+    # LLVM's options hold for a whole process, and a bad one ends it.
+    request = pickle.dumps((text, tuple(target), opt_level, list(options)))
+    done = subprocess.run(
+        [sys.executable, "-m", __name__], input=request, capture_output=True, check=False
+    )
+    remarks = done.stderr.decode(errors="replace")
+    _, marker, object_code = done.stdout.partition(_OBJECT_FOLLOWS)
+    if done.returncode or not marker:
+        reason = remarks.strip().partition("\n")[0] or "it ended without generating code"
+        raise HloomError(f"LLVM failed with the options {' '.join(options)}: {reason}")
+    sys.stderr.write(remarks)
+    return object_code
+
+
+_OBJECT_FOLLOWS = b"\0object\0"
+
+
+def _serve_parent() -> None:
+    text, target, opt_level, options = pickle.load(sys.stdin.buffer)
+    _initialize()
+    for option in options:
+        llvm.set_option("llvm", option)
+    sys.stdout.buffer.write(_OBJECT_FOLLOWS + compile_object(text, Target(*target), opt_level))
+
+
+if __name__ == "__main__":
+    _serve_parent()
