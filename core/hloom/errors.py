@@ -16,6 +16,10 @@ class UnsupportedError(HloomError):
     """Valid HLO that the chosen back end cannot run."""
 
 
+class PluginError(HloomError):
+    """A plugin failed to load, broke a hook's contract, or raised an error of its own."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """Return "; did you mean 'x'?" for the known name closest to a misspelt one, or nothing."""
     close = difflib.get_close_matches(name, list(known), n=1)

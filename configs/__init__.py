@@ -1,0 +1,1 @@
+"""The configs that ship with hloom, as YAML files."""

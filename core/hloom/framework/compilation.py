@@ -1,0 +1,75 @@
+"""One module's way through the passes and a back end, and how plugins follow it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from hloom.framework.blame import blame
+
+if TYPE_CHECKING:
+    from hloom import hlo
+    from hloom.evaluator.custom_calls import CustomCalls
+    from hloom.framework.flags import Flags
+    from hloom.framework.hookspecs import Hooks
+    from hloom.runtime.executable import Executable
+
+
+class PassRun(NamedTuple):
+    """One run of one pass. `seconds` and `changed` are known only after it."""
+
+    name: str
+    pipeline: str
+    """The name of the innermost pipeline around it."""
+    seconds: float = 0.0
+    changed: bool = False
+
+
+class Observer:
+    """Follows one compilation. Override the events of interest; none may edit the module."""
+
+    def before_passes(self) -> None:
+        """The module is as the front end made it."""
+
+    def before_pass(self, run: PassRun) -> None:
+        """A pass is about to run."""
+
+    def after_pass(self, run: PassRun) -> None:
+        """A pass has run, and its result has not been verified yet."""
+
+    def after_passes(self) -> None:
+        """The module is optimized. `hloom.optimize` ends here."""
+
+    def artifact(self, suffix: str, text: str) -> None:
+        """The back end made something readable, such as LLVM IR with the suffix "ll"."""
+
+    def compiled(self, executable: Executable) -> None:
+        """The back end has finished."""
+
+
+class Compilation:
+    """What a back end compiles, and what observers look at."""
+
+    def __init__(
+        self, module: hlo.Module, flags: Flags, hooks: Hooks, custom_calls: CustomCalls
+    ) -> None:
+        self.module = module
+        """The compilation's own copy, which the passes edit."""
+        self.flags = flags
+        self.hooks = hooks
+        self.custom_calls = custom_calls
+        with blame("hook hloom_observe"):
+            self._observers: list[Observer] = hooks.hloom_observe(compilation=self)
+
+    @property
+    def wants_artifacts(self) -> bool:
+        """Whether anybody listens to `emit`, so that its text is worth making."""
+        return any(type(each).artifact is not Observer.artifact for each in self._observers)
+
+    def emit(self, suffix: str, text: str) -> None:
+        """Hand an artifact, such as generated code, to the observers."""
+        self.notify("artifact", suffix, text)
+
+    def notify(self, event: str, *arguments: object) -> None:
+        for observer in self._observers:
+            with blame(f"observer {type(observer).__name__}"):
+                getattr(observer, event)(*arguments)

@@ -1,0 +1,171 @@
+"""Finding and loading plugins, and collecting what they offer."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.metadata
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pluggy
+
+from hloom.errors import HloomError, PluginError, suggestion
+from hloom.framework import builtin, hookspecs
+from hloom.framework.blame import blame
+from hloom.framework.flags import Flag, Flags
+from hloom.framework.registries import (
+    Backends,
+    Commands,
+    Configs,
+    Frontends,
+    Hookspecs,
+    Passes,
+    Registry,
+)
+
+if TYPE_CHECKING:
+    from hloom.evaluator.custom_calls import CustomCalls
+
+Table = TypeVar("Table", bound=Registry[Any])
+
+_SWITCH_OFF = "no:"
+
+
+class Plugins:
+    """The installed plugins and some more, with all that they registered."""
+
+    def __init__(self, extra: Iterable[object] = ()) -> None:
+        self._manager = pluggy.PluginManager(hookspecs.PROJECT)
+        self._manager.add_hookspecs(hookspecs)
+        self.hooks = self._manager.hook
+        self._load(list(extra))
+        self._call("hloom_add_hookspecs", Hookspecs(self._manager.add_hookspecs))
+        self._check_hook_names()
+
+        flag_table = Registry[Flag]("flag")
+        self.flags = Flags(flag_table)
+        self._call("hloom_add_flags", self.flags, flag_table)
+        self.passes = self._fill("hloom_add_passes", Passes())
+        self.backends = self._fill("hloom_add_backends", Backends())
+        self.frontends = self._fill("hloom_add_frontends", Frontends())
+        self.configs = self._fill("hloom_add_configs", Configs())
+
+    @staticmethod
+    def including(extra: Iterable[object]) -> Plugins:
+        """Each of `extra` is a module's name, a `.py` file, an object with hooks, or "no:NAME"."""
+        extra = [extra] if isinstance(extra, str | os.PathLike | ModuleType) else list(extra)
+        return Plugins(extra) if extra else _installed_plugins()
+
+    @functools.cached_property
+    def custom_calls(self) -> CustomCalls:
+        from hloom.evaluator.custom_calls import CustomCalls
+
+        calls = CustomCalls()
+        self._call("hloom_add_custom_calls", calls)
+        return calls
+
+    def add_commands(self, commands: Commands) -> None:
+        self._fill("hloom_add_commands", commands)
+
+    def _load(self, extra: list[object]) -> None:
+        switches = [x for x in extra if isinstance(x, str) and x.startswith(_SWITCH_OFF)]
+        switched_off = {switch.removeprefix(_SWITCH_OFF) for switch in switches}
+        installed = [entry.name for entry in _entry_points()]
+        for name in switched_off.difference(installed):
+            raise HloomError(f"no plugin '{name}' is installed{suggestion(name, installed)}")
+
+        self._register("hloom", builtin)
+        for entry in _entry_points():
+            if entry.name not in switched_off:
+                with blame(f"plugin '{entry.name}' (switch it off with -p no:{entry.name})"):
+                    self._register(entry.name, entry.load())
+        for wanted in extra:
+            if wanted not in switches:
+                name = self._name_of(wanted)
+                with blame(f"plugin '{name}'"):
+                    self._register(name, _imported(wanted))
+
+    def _name_of(self, plugin: object) -> str:
+        if isinstance(plugin, str | os.PathLike):
+            return str(plugin)
+        name: str = getattr(plugin, "__name__", type(plugin).__name__)
+        return f"{name}-{id(plugin):x}" if self._manager.has_plugin(name) else name
+
+    def _register(self, name: str, plugin: object) -> None:
+        if self._manager.is_registered(plugin):
+            return
+        if self._manager.has_plugin(name):
+            raise PluginError("another plugin has the same name")
+        for attribute in dir(plugin):
+            if attribute.startswith("hloom_") and attribute in vars(hookspecs):
+                if self._manager.parse_hookimpl_opts(plugin, attribute) is None:
+                    raise PluginError(f"{attribute} lacks the decorator @hloom.hookimpl")
+        try:
+            self._manager.register(plugin, name)
+        except pluggy.PluginValidationError as error:
+            raise PluginError("; ".join(str(error).splitlines())) from None
+
+    def _check_hook_names(self) -> None:
+        callers: dict[str, pluggy.HookCaller] = vars(self.hooks)
+        known = [name for name, caller in callers.items() if caller.has_spec()]
+        for name in callers.keys() - known:
+            for impl in callers[name].get_hookimpls():
+                if not impl.optionalhook:
+                    raise PluginError(
+                        f"plugin '{impl.plugin_name}': unknown hook '{name}'"
+                        + suggestion(name, known)
+                    )
+
+    def _fill(self, hook: str, table: Table) -> Table:
+        self._call(hook, table, table)
+        return table
+
+    def _call(self, hook: str, argument: object, table: Registry[Any] | None = None) -> None:
+        """Call each plugin in turn, rather than all at once, to know who added or broke what."""
+        for impl in getattr(self.hooks, hook).get_hookimpls():
+            if table is not None:
+                table.owner = impl.plugin_name
+            with blame(f"plugin '{impl.plugin_name}'"):
+                impl.function(*[argument for _ in impl.argnames])
+
+
+@functools.cache
+def _entry_points() -> list[importlib.metadata.EntryPoint]:
+    found = importlib.metadata.entry_points(group=hookspecs.PROJECT)
+    return sorted(found, key=lambda entry: entry.name)
+
+
+@functools.cache
+def _installed_plugins() -> Plugins:
+    return Plugins()
+
+
+def _imported(plugin: object) -> object:
+    if not isinstance(plugin, str | os.PathLike):
+        return plugin
+    if isinstance(plugin, os.PathLike) or plugin.endswith(".py") or os.sep in plugin:
+        path = Path(plugin).resolve()
+        if path.suffix != ".py" or not path.is_file():
+            raise PluginError("there is no such Python file")
+        return _run_file(path, path.read_bytes())
+    try:
+        return importlib.import_module(plugin)
+    except ModuleNotFoundError as error:
+        if error.name != plugin:
+            raise
+        raise PluginError("there is no such module; name a file as PATH.py") from None
+
+
+@functools.lru_cache(maxsize=64)
+def _run_file(path: Path, source: bytes) -> ModuleType:
+    """Import a file, again only if it was edited. Python's bytecode cache can miss a quick edit."""
+    module = ModuleType(f"hloom_plugin_files.{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # Dataclasses and pickle look their module up here.
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))  # noqa: S102
+    return module

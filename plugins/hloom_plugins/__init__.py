@@ -1,0 +1,1 @@
+"""The plugins that ship with hloom. They use only its public modules."""

@@ -1,0 +1,1 @@
+"""Back ends, each a plugin."""

@@ -1,0 +1,1 @@
+"""Front ends, each a plugin."""

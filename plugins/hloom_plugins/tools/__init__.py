@@ -1,0 +1,1 @@
+"""Plugins that help to see and steer what the compiler does."""

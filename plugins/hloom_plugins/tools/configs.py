@@ -1,0 +1,14 @@
+"""Give each config that ships with hloom the name of its file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import hloom
+import hloom_configs
+
+
+@hloom.hookimpl
+def hloom_add_configs(configs: hloom.Configs) -> None:
+    for path in Path(hloom_configs.__file__).parent.glob("*.yaml"):
+        configs.add(path.stem, path)
