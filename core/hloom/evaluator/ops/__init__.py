@@ -1,0 +1,12 @@
+"""What each op computes, a module for each family. Importing one adds it to the engine's table."""
+
+from hloom.evaluator.ops import (  # noqa: F401
+    control,
+    elementwise,
+    indexing,
+    linear,
+    movement,
+    reductions,
+    rounding,
+    sorting,
+)
