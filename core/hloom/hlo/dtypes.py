@@ -64,6 +64,13 @@ class DType(enum.Enum):
     __repr__ = __str__
     __hash__ = object.__hash__  # Enum's own runs in Python, and shapes are hashed all the time.
 
+    @property
+    def real(self) -> DType:
+        """The type of a complex number's parts; any other type itself."""
+        if not self.is_complex:
+            return self
+        return DType.F32 if self is DType.C64 else DType.F64
+
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
         import ml_dtypes
@@ -75,10 +82,12 @@ class DType(enum.Enum):
     def from_numpy(dtype: DTypeLike) -> DType:
         import numpy as np
 
-        name = np.dtype(dtype).name
-        if name not in _BY_NUMPY_NAME:
-            raise UnsupportedError(f"HLO has no element type for NumPy's {name}")
-        return _BY_NUMPY_NAME[name]
+        return _from_numpy(np.dtype(dtype))
 
 
-_BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in DType if dtype.bits}
+@functools.cache  # NumPy works out a dtype's name anew each time, in Python.
+def _from_numpy(dtype: np.dtype[Any]) -> DType:
+    for candidate in DType:
+        if candidate.bits and candidate.numpy_name == dtype.name:
+            return candidate
+    raise UnsupportedError(f"HLO has no element type for NumPy's {dtype.name}")

@@ -1,4 +1,4 @@
-"""Modules, computations and instructions, and the edits that keep them consistent.
+"""Computations and instructions, and the edits that keep them consistent.
 
 A new instruction is *detached*: it belongs to no computation and is nobody's user, so building
 one and dropping it leaves no trace. It joins a computation, along with its detached operands,
@@ -18,6 +18,7 @@ from hloom.framework.logging import vlog
 from hloom.hlo import ops
 from hloom.hlo.dtypes import DType
 from hloom.hlo.metadata import Metadata
+from hloom.hlo.names import Names
 from hloom.hlo.shapes import Shape, Signature
 
 Node = TypeVar("Node")
@@ -52,11 +53,11 @@ def post_order(roots: Iterable[Node], inputs: Callable[[Node], Iterable[Node]]) 
 
 
 class Instruction:
-    """One operation. Build one with `hlo.make` or a helper such as `hlo.add`, which infer shapes."""
+    """One operation. Build one with `hlo.make` or a helper such as `hlo.add`."""
 
     __slots__ = (
-        "_after", "_attrs", "_before", "_computation", "_opcode", "_operands", "_shape", "_users",
-        "metadata", "name",
+        "_after", "_attrs", "_before", "_computation", "_name", "_opcode", "_operand_tuple",
+        "_operands", "_shape", "_users", "metadata",
     )  # fmt: skip
 
     def __init__(
@@ -71,14 +72,28 @@ class Instruction:
     ) -> None:
         self._opcode = opcode
         self._shape = shape
-        self._operands = tuple(operands)
+        # A list, and each use's positions, so that replacing one operand of thousands is quick.
+        self._operands = list(operands)
+        self._operand_tuple: tuple[Instruction, ...] | None = None
+        self._users: dict[Instruction, list[int]] = {}
         self._attrs = dict(attrs or ())
-        self._users: dict[Instruction, None] = {}
         self._after: tuple[Instruction, ...] = ()
         self._before: tuple[Instruction, ...] = ()
         self._computation: Computation | None = None
-        self.name = name or opcode
+        self._name = name or opcode
         self.metadata = metadata
+
+    @property
+    def name(self) -> str:
+        """Unique within the computation, which changes the suffix of a name that is taken."""
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        if self._computation is not None:
+            del self._computation._names[self._name]
+            name = self._computation._names.claim(name, self)
+        self._name = name
 
     @property
     def opcode(self) -> str:
@@ -90,8 +105,8 @@ class Instruction:
 
     @shape.setter
     def shape(self, shape: Shape) -> None:
-        if shape != self._shape:
-            self._shape = shape
+        old, self._shape = self._shape, shape
+        if shape is not old and shape != old:
             self._touch()
 
     @property
@@ -100,7 +115,14 @@ class Instruction:
 
     @property
     def operands(self) -> tuple[Instruction, ...]:
-        return self._operands
+        if self._operand_tuple is None:
+            self._operand_tuple = tuple(self._operands)
+        return self._operand_tuple
+
+    @property
+    def predecessors(self) -> tuple[Instruction, ...]:
+        """All that must run first: the operands, then the control predecessors."""
+        return self.operands + self._after
 
     @property
     def users(self) -> KeysView[Instruction]:
@@ -180,7 +202,7 @@ class Instruction:
 
     def set_operands(self, operands: Iterable[Instruction]) -> None:
         """Read other operands. The former ones stay in the computation."""
-        operands = tuple(operands)
+        operands = list(operands)
         if operands == self._operands:
             return
         if self._computation is not None:
@@ -188,19 +210,42 @@ class Instruction:
                 self._computation.add(operand)
             for operand in self._operands:
                 operand._users.pop(self, None)
-            for operand in operands:
-                operand._users[self] = None
-        self._operands = operands
-        self._touch()
+        self._operands, self._operand_tuple = operands, None
+        if self._computation is not None:
+            self._register_uses()
+            self._touch()
 
     def set_operand(self, position: int, operand: Instruction) -> None:
-        self.set_operands((*self._operands[:position], operand, *self._operands[position + 1 :]))
+        old, position = self._operands[position], position % len(self._operands)
+        if operand is old:
+            return
+        if self._computation is not None:
+            self._computation.add(operand)._users.setdefault(self, []).append(position)
+            old._users[self].remove(position)
+            if not old._users[self]:
+                del old._users[self]
+        self._operands[position], self._operand_tuple = operand, None
+        self._touch()
 
     def run_after(self, other: Instruction) -> None:
-        """Add a control dependency."""
-        if other is not self and other not in self._after:
-            self._after += (other,)
-            other._before += (self,)
+        """Add a control dependency. If one of the two is detached, it joins the other."""
+        if other is self or other in self._after:
+            return
+        if (computation := self._computation or other._computation) is not None:
+            computation.add(other)
+            computation.add(self)
+        self._after += (other,)
+        other._before += (self,)
+        self._touch()
+
+    def drop_control_dependencies(self) -> None:
+        """Remove the control dependencies on both sides of this instruction."""
+        if self._after or self._before:
+            for predecessor in self._after:
+                predecessor._before = tuple(x for x in predecessor._before if x is not self)
+            for successor in self._before:
+                successor._after = tuple(x for x in successor._after if x is not self)
+            self._after = self._before = ()
             self._touch()
 
     def clone(
@@ -224,8 +269,9 @@ class Instruction:
     def replace_with(self, new: Instruction, *, check_shape: bool = True) -> Instruction:
         """Hand every use to `new`, then remove this instruction and the operands that frees.
 
-        `new` may be built on top of this instruction, which then stays. Instructions that join
-        the computation here inherit its metadata unless they have their own.
+        A detached `new` may be built on top of this instruction, which then stays. So does a
+        parameter, unless `new` has its number. Instructions that join the computation here inherit
+        the metadata unless they have their own, and take over the control dependencies.
         """
         if new is self:
             return new
@@ -234,36 +280,43 @@ class Instruction:
                 f"cannot replace {self.name}, of shape {self._shape}, "
                 f"with {new.name}, of shape {new._shape}"
             )
-        computation, users = self.computation, list(self._users)
-        if not new.is_attached:
-            if new._opcode == self._opcode:
-                new.name = self.name
-            new._attrs |= {
-                name: self._attrs[name]
-                for name in _INHERITED
-                if name in self._attrs and name not in new._attrs
-            }
+        computation, users = self.computation, [x for x in self._users if x is not new]
         arrivals = computation._adopt(new)
-        for inst in (*arrivals, new):
-            if not (inst.metadata and inst.metadata.op_name) and inst._opcode != "parameter":
-                inst.metadata = self.metadata or inst.metadata
+        if arrivals:
+            inherited = (k for k in _INHERITED if k in self._attrs and k not in new._attrs)
+            new._attrs |= {name: self._attrs[name] for name in inherited}
+        if self.metadata:
+            for inst in arrivals or [new]:
+                if inst._opcode != "parameter" and not (inst.metadata and inst.metadata.op_name):
+                    inst.metadata = self.metadata
         vlog(10, "Replacing instruction {} with {}", self, new)
 
         for user in users:
-            if user is not new:
-                user.set_operands(new if x is self else x for x in user._operands)
+            positions = self._users.pop(user)
+            for position in positions:
+                user._operands[position] = new
+            user._operand_tuple = None
+            new._users.setdefault(user, []).extend(positions)
+            computation._touch()
         if self.is_root:
             computation.root = new
-        if not self._users and self._opcode != "parameter":
-            for successor in self._before:
-                if arrivals:
-                    successor.run_after(new)
-            for inst, predecessor in itertools.product(arrivals, self._after):
-                inst.run_after(predecessor)
-            computation.remove(self)
-            if new.is_attached and new._opcode == self._opcode and arrivals:
-                computation._rename(new, self.name)
+        if self._users or (self._opcode == "parameter" and not self._is_same_parameter(new)):
+            return new
+        for inst, predecessor in itertools.product(arrivals, self._after):
+            inst.run_after(predecessor)
+        for successor in self._before if arrivals else ():
+            successor.run_after(new)
+        computation.remove(self)
+        if arrivals and new._opcode == self._opcode:
+            new.name = self._name
         return new
+
+    def _is_same_parameter(self, other: Instruction) -> bool:
+        return other._opcode == "parameter" and other._attrs["number"] == self._attrs["number"]
+
+    def _register_uses(self) -> None:
+        for position, operand in enumerate(self._operands):
+            operand._users.setdefault(self, []).append(position)
 
     def _touch(self) -> None:
         if self._computation is not None:
@@ -287,12 +340,10 @@ class Computation:
         self.attrs: dict[str, str] = {}
         """Text that follows the closing brace, such as `execution_thread`."""
         self._instructions: dict[Instruction, None] = {}
-        self._names: dict[str, Instruction] = {}
-        self._suffixes = itertools.count(1)
-        self._touch()
-        for inst in others:
-            self.add(inst)
-        self._root = self.add(root)
+        self._parameters: dict[Instruction, None] = {}
+        self._names: Names[Instruction] = Names()
+        self._root = root
+        self._adopt(*others, root)
 
     @property
     def root(self) -> Instruction:
@@ -311,10 +362,15 @@ class Computation:
 
     @property
     def parameters(self) -> Sequence[Instruction]:
-        if self._parameters is None:
-            found = (inst for inst in self._instructions if inst._opcode == "parameter")
-            self._parameters = tuple(sorted(found, key=lambda inst: inst._attrs["number"]))
-        return self._parameters
+        if self._numbered is None:
+            self._numbered = tuple(sorted(self._parameters, key=lambda inst: inst.attr("number")))
+        return self._numbered
+
+    @property
+    def ends(self) -> list[Instruction]:
+        """The root, then all that has side effects. What these do not depend on is dead."""
+        effects = (x for x in self._instructions if x is not self._root and x.has_side_effects)
+        return [self._root, *effects]
 
     @property
     def signature(self) -> Signature:
@@ -335,7 +391,7 @@ class Computation:
     def post_order(self) -> Iterator[Instruction]:
         """Yield operands before their users. Safe to edit under: what is removed is passed over."""
         if self._order is None:
-            self._order = post_order(self._instructions, lambda x: x._operands + x._after)
+            self._order = post_order(self._instructions, lambda x: x.predecessors)
         return (inst for inst in self._order if inst._computation is self)
 
     def add(self, inst: Instruction) -> Instruction:
@@ -354,9 +410,12 @@ class Computation:
         while doomed:
             inst = doomed.pop()
             del self._instructions[inst]
-            self._names.pop(inst.name, None)
+            del self._names[inst._name]
+            self._parameters.pop(inst, None)
+            for successor, predecessor in itertools.product(inst._before, inst._after):
+                successor.run_after(predecessor)
+            inst.drop_control_dependencies()
             inst._computation = None
-            self._bypass_control(inst)
             for operand in dict.fromkeys(inst._operands):
                 del operand._users[inst]
                 if operand.is_dead:
@@ -366,12 +425,10 @@ class Computation:
     def clone(self, callees: Mapping[Computation, Computation] | None = None) -> Computation:
         """Return a copy. It calls the same computations, but for those that `callees` maps."""
         twins: dict[Instruction, Instruction] = {}
-        for inst in self.post_order():
-            twin = twins[inst] = inst.clone(twins[x] for x in inst._operands)
-            for predecessor in inst._after:
-                twin.run_after(twins[predecessor])
-            if callees and inst.called_computations:
-                twin._attrs = {k: _redirected(v, callees) for k, v in inst._attrs.items()}
+        clone_all(self.post_order(), twins)
+        for twin in twins.values():
+            if callees and twin.called_computations:
+                twin._attrs = {k: _redirected(v, callees) for k, v in twin._attrs.items()}
         copy = Computation(self.name, twins[self._root], twins.values())
         copy.attrs = dict(self.attrs)
         return copy
@@ -382,44 +439,29 @@ class Computation:
     def __len__(self) -> int:
         return len(self._instructions)
 
-    def _adopt(self, root: Instruction) -> list[Instruction]:
-        def detached(instructions: Iterable[Instruction]) -> Iterator[Instruction]:
+    def _adopt(self, *roots: Instruction) -> list[Instruction]:
+        def detached(instructions: Iterable[Instruction]) -> list[Instruction]:
+            found = []
             for inst in instructions:
                 if inst._computation is None:
-                    yield inst
+                    found.append(inst)
                 elif inst._computation is not self:
                     raise InvalidHloError(
                         f"{inst.name} belongs to {inst._computation.name}, not to {self.name}"
                     )
+            return found
 
-        arrivals = post_order(detached([root]), lambda inst: detached(inst._operands))
+        arrivals = post_order(detached(roots), lambda inst: detached(inst.predecessors))
         for inst in arrivals:
             inst._computation = self
+            inst._name = self._names.claim(inst._name, inst)
+            inst._register_uses()
             self._instructions[inst] = None
-            stem, _, suffix = inst.name.rpartition(".")
-            stem = stem if stem and suffix.isdigit() else inst.name
-            while inst.name in self._names:
-                inst.name = f"{stem}.{next(self._suffixes)}"
-            self._names[inst.name] = inst
-            for operand in inst._operands:
-                operand._users[inst] = None
+            if inst._opcode == "parameter":
+                self._parameters[inst] = None
         if arrivals:
             self._touch()
         return arrivals
-
-    def _rename(self, inst: Instruction, name: str) -> None:
-        self._names.pop(inst.name, None)
-        inst.name, self._names[name] = name, inst
-
-    @staticmethod
-    def _bypass_control(inst: Instruction) -> None:
-        for predecessor in inst._after:
-            predecessor._before = tuple(x for x in predecessor._before if x is not inst)
-        for successor in inst._before:
-            successor._after = tuple(x for x in successor._after if x is not inst)
-            for predecessor in inst._after:
-                successor.run_after(predecessor)
-        inst._after = inst._before = ()
 
     def _has_own_side_effects(self) -> bool:
         if self._effects is None:
@@ -429,7 +471,7 @@ class Computation:
     def _touch(self) -> None:
         self.revision = next(_clock)
         self._order: list[Instruction] | None = None
-        self._parameters: tuple[Instruction, ...] | None = None
+        self._numbered: tuple[Instruction, ...] | None = None
         self._callees: tuple[Computation, ...] | None = None
         self._effects: bool | None = None
 
@@ -442,67 +484,15 @@ class Computation:
         return f"<computation {self.name}>"
 
 
-class Module:
-    """An entry computation and all that it calls."""
-
-    def __init__(
-        self,
-        name: str,
-        entry: Computation,
-        *,
-        entry_layout: Signature | None = None,
-        spare: Iterable[Computation] = (),
-        attrs: Mapping[str, str] | None = None,
-        debug_tables: str = "",
-    ) -> None:
-        self.name = name
-        self.entry = entry
-        self.entry_layout = entry_layout
-        """The layouts agreed with the caller, or None where they are left open."""
-        self.spare = tuple(spare)
-        """Computations to keep although the entry does not reach them."""
-        self.attrs = dict(attrs or ())
-        """The rest of the `HloModule` line, as text."""
-        self.debug_tables = debug_tables
-        """The file name and stack frame tables that metadata refers to, as text."""
-
-    @property
-    def computations(self) -> list[Computation]:
-        """Callees before their callers, so the entry comes last."""
-        return post_order((*self.spare, self.entry), lambda c: c.callees)
-
-    @property
-    def revision(self) -> object:
-        """A value that compares unequal after any edit."""
-        revisions = [(c, c.revision) for c in self.computations]
-        return revisions, self.entry_layout, dict(self.attrs)
-
-    def post_order(self) -> Iterator[Instruction]:
-        """Yield every instruction, callees and operands first. Safe to edit under."""
-        for computation in self.computations:
-            yield from computation.post_order()
-
-    def clone(self) -> Module:
-        """Return a deep copy. Constants' values, which are immutable, are shared."""
-        twins: dict[Computation, Computation] = {}
-        for computation in self.computations:
-            twins[computation] = computation.clone(twins)
-        return Module(
-            self.name,
-            twins[self.entry],
-            entry_layout=self.entry_layout,
-            spare=[twins[c] for c in self.spare],
-            attrs=self.attrs,
-            debug_tables=self.debug_tables,
-        )
-
-    def __str__(self) -> str:
-        from hloom.hlo.printer import module_text
-
-        return module_text(self)
-
-    def __repr__(self) -> str:
-        return f"<module {self.name}>"
+def clone_all(order: Iterable[Instruction], twins: dict[Instruction, Instruction]) -> None:
+    """Clone instructions, given operands first, into `twins`, which maps their inputs already."""
+    cloned = set()
+    for inst in order:
+        twin = twins[inst] = inst.clone(twins[x] for x in inst._operands)
+        cloned.add(inst)
+        for predecessor in inst._after:
+            if predecessor in cloned:
+                twin.run_after(twins[predecessor])
 
 
 def _redirected(value: Any, callees: Mapping[Computation, Computation]) -> Any:

@@ -12,6 +12,10 @@ from hloom.hlo.dtypes import DType
 ShapeIndex = tuple[int, ...]
 """The way to one part of a nested tuple; empty for the whole."""
 
+MAX_NESTING = 64
+"""How deep tuples may nest."""
+MAX_RANK = 32
+
 
 def row_major(rank: int) -> tuple[int, ...]:
     return tuple(range(rank - 1, -1, -1))
@@ -84,7 +88,10 @@ class Shape:
             yield from part.leaves((*prefix, i))
 
     def with_dtype(self, dtype: DType) -> Shape:
-        return self if dtype is self.dtype else attrs.evolve(self, dtype=dtype)
+        if dtype is self.dtype:
+            return self
+        # Tiles and element sizes suit one type only.
+        return Shape(dtype, self.dims, self.layout, dynamic_dims=self.dynamic_dims)
 
     def with_layout(self, layout: Iterable[int]) -> Shape:
         return attrs.evolve(self, layout=tuple(layout), layout_details="")

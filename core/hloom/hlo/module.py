@@ -1,0 +1,71 @@
+"""A whole program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from hloom.hlo.graph import Computation, Instruction, post_order
+from hloom.hlo.shapes import Signature
+
+
+class Module:
+    """An entry computation and all that it calls."""
+
+    def __init__(
+        self,
+        name: str,
+        entry: Computation,
+        *,
+        entry_layout: Signature | None = None,
+        spare: Iterable[Computation] = (),
+        attrs: Mapping[str, str] | None = None,
+        debug_tables: str = "",
+    ) -> None:
+        self.name = name
+        self.entry = entry
+        self.entry_layout = entry_layout
+        """The layouts agreed with the caller, or None where they are left open."""
+        self.spare = tuple(spare)
+        """Computations to keep although the entry does not reach them."""
+        self.attrs = dict(attrs or ())
+        """The rest of the `HloModule` line, as text."""
+        self.debug_tables = debug_tables
+        """The file name and stack frame tables that metadata refers to, as text."""
+
+    @property
+    def computations(self) -> list[Computation]:
+        """Callees before their callers, so the entry comes last."""
+        return post_order((*self.spare, self.entry), lambda c: c.callees)
+
+    @property
+    def revision(self) -> object:
+        """A value that compares unequal after any edit."""
+        revisions = [(c, c.revision) for c in self.computations]
+        return revisions, self.entry_layout, dict(self.attrs)
+
+    def post_order(self) -> Iterator[Instruction]:
+        """Yield every instruction, callees and operands first. Safe to edit under."""
+        for computation in self.computations:
+            yield from computation.post_order()
+
+    def clone(self) -> Module:
+        """Return a deep copy. Constants' values, which are immutable, are shared."""
+        twins: dict[Computation, Computation] = {}
+        for computation in self.computations:
+            twins[computation] = computation.clone(twins)
+        return Module(
+            self.name,
+            twins[self.entry],
+            entry_layout=self.entry_layout,
+            spare=[twins[c] for c in self.spare],
+            attrs=self.attrs,
+            debug_tables=self.debug_tables,
+        )
+
+    def __str__(self) -> str:
+        from hloom.hlo.printer import module_text
+
+        return module_text(self)
+
+    def __repr__(self) -> str:
+        return f"<module {self.name}>"

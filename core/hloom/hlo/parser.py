@@ -1,0 +1,252 @@
+"""Read HLO text, as JAX prints it, XLA dumps it or a person writes it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from hloom.errors import InvalidHloError, suggestion
+from hloom.hlo.attribute_kinds import CALLEE, CALLEES, CONFIG, KINDS, Kind
+from hloom.hlo.attributes import Verbatim
+from hloom.hlo.graph import Computation, Instruction
+from hloom.hlo.inference.checks import UNKNOWN
+from hloom.hlo.metadata import Metadata
+from hloom.hlo.module import Module
+from hloom.hlo.ops import OPS
+from hloom.hlo.scanner import GAP, NAME, STRING, Scanner, token
+from hloom.hlo.shape_text import read_shape, read_signature
+from hloom.hlo.shapes import Shape
+from hloom.hlo.verifier import check_module, check_parameters, checked_shape
+
+Named = TypeVar("Named")
+
+_FLAT_GROUP = rf'\{{(?:[^{{}}"]++|{STRING})*+\}}'
+_WORD = r'(?:[^\s,(){}\[\]"/]|/(?![/*]))++'
+
+_HEADER = token(rf"HloModule\s{GAP}%?([^\s,]++)")
+_DEBUG_TABLES = token(
+    rf"((?:(?:FileNames|FunctionNames|FileLocations|StackFrames)\s"
+    rf"(?:{GAP}[0-9]++{GAP}(?:{STRING}|{_FLAT_GROUP}))*+{GAP})++)"
+)
+_COMPUTATION = token(rf"(ENTRY\s{GAP})?%?({NAME})")
+_DEFINITION = token(rf"(ROOT\s{GAP})?%?({NAME}){GAP}=")
+_OPCODE = token(rf"({NAME}){GAP}\(")
+_PLAIN_OPERANDS = re.compile(r"([\w.%, \-]*+)\)")
+_OPERAND = token(rf"%?({NAME})(?!\[)")
+_NUMBER = token("([0-9]{1,9})")
+_ATTRIBUTE = token(rf",{GAP}({NAME}){GAP}={GAP}")
+_PIECES = re.compile(rf"(?:{_WORD}|{STRING}|[ ]*+{_FLAT_GROUP})*+(?:[ ]*+(\{{)|([(\[]))?")
+
+
+def parse(text: str, source: str = "<text>", *, verify: bool = True) -> Module:
+    """Read a module. Errors start with `source:line:column:`."""
+    return _Parser(text.removeprefix("\ufeff").replace("\r\n", "\n"), source, verify).module()
+
+
+class _Parser(Scanner):
+    def __init__(self, text: str, source: str, verify: bool) -> None:
+        super().__init__(text, source)
+        self.verify = verify
+        self.debug_tables = ""
+        self.computations: dict[str, Computation] = {}
+        self.instructions: dict[str, Instruction] = {}
+
+    def module(self) -> Module:
+        header = self.match(_HEADER)
+        attrs, layout = {}, None
+        while header and (attribute := self.match(_ATTRIBUTE)):
+            if attribute[1] == "entry_computation_layout":
+                self.expect("{")
+                layout = read_signature(self)
+                self.expect("}")
+            else:
+                attrs[attribute[1]] = self.value(attribute[1])
+        if tables := self.match(_DEBUG_TABLES):
+            self.debug_tables = tables[1].rstrip()
+
+        entry = None
+        while self.peek() or not self.computations:
+            start = self.require(_COMPUTATION, "a computation")
+            if start[1] and entry:
+                self.fail("a module has only one ENTRY", start.start(1))
+            last = self.computation(start[2], start.start(2))
+            entry = last if start[1] else entry
+        entry = entry or last
+
+        called = {entry}.union(*(c.callees for c in self.computations.values()))
+        module = Module(
+            header[1] if header else entry.name,
+            entry,
+            entry_layout=layout,
+            spare=[c for c in self.computations.values() if c not in called],
+            attrs=attrs,
+            debug_tables=self.debug_tables,
+        )
+        if self.verify:
+            with self.blaming(header.start(1) if header else 0):
+                check_module(module)
+        return module
+
+    def computation(self, name: str, position: int) -> Computation:
+        if name in self.computations:
+            self.fail(f"computation {name} is defined twice", position)
+        if self.peek() == "(":
+            read_signature(self)  # It only repeats what the instructions say.
+        self.expect("{")
+        self.instructions = {}
+        root = last = None
+        while definition := self.match(_DEFINITION):
+            if definition[1] and root:
+                self.fail(f"{name} has more than one ROOT", definition.start(1))
+            last = self.instruction(definition[2], definition.start(2))
+            root = last if definition[1] else root
+        if last is None or not self.accept("}"):
+            self.expected("an instruction or '}'" if last else "an instruction")
+        computation = Computation(name, root or last, self.instructions.values())
+        while attribute := self.match(_ATTRIBUTE):
+            computation.attrs[attribute[1]] = self.value(attribute[1])
+        if self.verify:
+            with self.blaming(position):
+                check_parameters(computation)
+        self.computations[name] = computation
+        return computation
+
+    def instruction(self, name: str, position: int) -> Instruction:
+        if name in self.instructions:
+            self.fail(f"{name} is defined twice", position)
+        shape = UNKNOWN
+        if not (call := self.match(_OPCODE)):
+            shape = read_shape(self)
+            call = self.require(_OPCODE, "an op such as add(x, y)")
+        opcode = call[1]
+        operands, attrs = self.arguments(opcode, shape)
+        while attribute := self.match(_ATTRIBUTE):
+            if attribute[1] in attrs:
+                self.fail(f"{attribute[1]} is given twice", attribute.start(1))
+            attrs[attribute[1]] = self.attribute(opcode, attribute[1])
+        _unify_spellings(opcode, attrs)
+        metadata, predecessors = attrs.pop("metadata", None), attrs.pop("control-predecessors", ())
+
+        inst = Instruction(opcode, shape, operands, attrs, name=name, metadata=metadata)
+        for predecessor in predecessors:
+            inst.run_after(predecessor)
+        if self.verify or shape is UNKNOWN:
+            try:
+                inst.shape = checked_shape(inst)
+            except InvalidHloError as error:
+                self.fail(f"{name}: {error}", position)
+        self.instructions[name] = inst
+        return inst
+
+    def arguments(self, opcode: str, shape: Shape) -> tuple[list[Instruction], dict[str, Any]]:
+        """Read what stands between an op's parentheses, and the closing one."""
+        attrs: dict[str, Any]
+        if opcode == "parameter":
+            attrs = {"number": int(self.require(_NUMBER, "the parameter's number")[1])}
+        elif opcode == "constant":
+            from hloom.hlo.literal_text import read_literal
+
+            if shape is UNKNOWN:
+                self.fail("a constant needs a shape")
+            attrs = {"literal": read_literal(self, shape)}
+        else:
+            return self.operands(), {}
+        self.expect(")")
+        return [], attrs
+
+    def operands(self) -> list[Instruction]:
+        start = self.position
+        if plain := self.match(_PLAIN_OPERANDS):
+            try:
+                return [self.instructions[x.strip().removeprefix("%")] for x in plain[1].split(",")]
+            except KeyError:
+                self.position = start
+        operands = []
+        more = not self.accept(")")
+        while more:
+            operands.append(self.operand())
+            more = self.continues(")")
+        return operands
+
+    def operand(self) -> Instruction:
+        shape = None
+        if not (name := self.match(_OPERAND)):
+            if self.peek() != "(" and not self.peek().isalpha():
+                self.expected("an operand")
+            shape = read_shape(self)
+            name = self.require(_OPERAND, "an operand")
+        operand = self.find(name[1], self.instructions, name.start(1))
+        if shape and not shape.is_compatible(operand.shape):
+            self.fail(f"{name[1]} has shape {operand.shape}, not {shape}", name.start(1))
+        return operand
+
+    def attribute(self, opcode: str, name: str) -> Any:
+        start = self.position
+        text = self.value(name)
+        if name == "metadata":
+            if text[0] + text[-1] != "{}":
+                self.fail("metadata must stand between braces", start)
+            return Metadata(text[1:-1], self.debug_tables)
+        kind = CALLEES if name == "control-predecessors" else _kind(opcode, name)
+        if kind is None:
+            return Verbatim(text)
+        try:
+            value = kind.read(text) if kind is CONFIG else _read(kind, text)
+        except (TypeError, ValueError):
+            self.fail(f"{name} must be {kind.description}", start)
+        if name == "control-predecessors":
+            return [self.find(x, self.instructions, start) for x in value]
+        if kind is CALLEES:
+            return tuple(self.find(x, self.computations, start) for x in value)
+        return self.find(value, self.computations, start) if kind is CALLEE else value
+
+    def value(self, name: str) -> str:
+        """Take the text of an attribute's value, whatever it means."""
+        start = self.position
+        if name == "literal":  # The one value with a blank in it that no brace need follow.
+            read_shape(self)
+            self.peek()
+        while (pieces := self.require(_PIECES, "a value")).lastindex:
+            self.position = pieces.end() - 1
+            self.skip_group()
+        if self.position == start:
+            self.expected(f"a value for {name}")
+        return self.text[start : self.position]
+
+    def find(self, name: str, defined: Mapping[str, Named], position: int) -> Named:
+        if name not in defined:
+            # Only the latest names are compared, so that an error in a huge module comes quickly.
+            hint = suggestion(name[:100], list(defined)[-1000:])
+            self.fail(f"{name} is not defined before this point{hint}", position)
+        return defined[name]
+
+    @contextlib.contextmanager
+    def blaming(self, position: int) -> Iterator[None]:
+        try:
+            yield
+        except InvalidHloError as error:
+            self.fail(str(error), position)
+
+
+@functools.lru_cache(maxsize=1024)
+def _kind(opcode: str, name: str) -> Kind | None:
+    """How to read an attribute. Even an unknown op's callees are tracked, so that they are kept."""
+    kind = KINDS.get(name)
+    is_known = opcode in OPS and name in OPS[opcode].attributes
+    return kind if is_known or kind in (CALLEE, CALLEES, CONFIG) else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _read(kind: Kind, text: str) -> Any:
+    return kind.read(text)
+
+
+def _unify_spellings(opcode: str, attrs: dict[str, Any]) -> None:
+    if opcode == "conditional" and {"true_computation", "false_computation"} <= attrs.keys():
+        attrs["branch_computations"] = attrs.pop("true_computation"), attrs.pop("false_computation")
+    elif opcode == "compare" and attrs.get("order") == "TOTAL":
+        del attrs["order"]  # Every XLA reads `type`, but only recent ones read `order`.
+        attrs["type"] = "TOTALORDER"
