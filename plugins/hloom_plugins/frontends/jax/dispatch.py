@@ -1,0 +1,68 @@
+"""Lower hloom's primitive: compile its jaxpr, and leave XLA one call that runs the result."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+from jax.interpreters import mlir
+
+import hloom
+from hloom_plugins.frontends.jax import ffi, primitive, translation
+
+
+def register() -> None:
+    mlir.register_lowering(primitive.hloom_p, _lower, cacheable=False)
+
+
+def _lower(
+    ctx: mlir.LoweringRuleContext,
+    *operands: Any,
+    call_jaxpr: core.Jaxpr,
+    target: primitive.Target,
+    **_: Any,
+) -> Sequence[Any]:
+    module, text, constants = translation.to_module(call_jaxpr, target.name)
+    if not ctx.avals_out:
+        return []
+    executable = hloom.compile(module, **target.options)
+    if not _can_run_in_place(executable, ctx.module_context.platforms):
+        return _call_through_python(ctx, operands, executable)
+
+    digest = hashlib.sha256(text.encode())
+    for constant in constants:
+        digest.update(constant.reshape(-1).view(np.uint8))
+    program = ffi.Program(executable, digest.digest())
+    # XLA holds host callbacks for as long as its executable exists or runs. A keepalive is held
+    # only by Python caches, which JAX's C++ dispatch and calls in flight can outlive.
+    ctx.module_context.add_host_callback(program)
+    return jax.ffi.ffi_lowering(ffi.TARGET)(ctx, *operands, key=np.uint64(program.key))
+
+
+def _can_run_in_place(executable: hloom.Executable, platforms: Sequence[str]) -> bool:
+    """Whether native code can work on JAX's buffers. XLA packs types of under a byte."""
+    shapes = (*executable.signature.parameters, executable.signature.result)
+    return (
+        executable.native is not None
+        and tuple(platforms) == ("cpu",)
+        and all(leaf.dtype.bits >= 8 for shape in shapes for _, leaf in shape.leaves())
+    )
+
+
+def _call_through_python(
+    ctx: mlir.LoweringRuleContext, operands: Sequence[Any], executable: hloom.Executable
+) -> Sequence[Any]:
+    def run(*arguments: Any) -> list[Any]:
+        return jax.tree.leaves(executable(*arguments))
+
+    # The module's shapes, unlike JAX's, spell out PRNG keys as the integers that they hold.
+    shapes = [leaf for _, leaf in executable.signature.result.leaves()]
+    avals = [jax.core.ShapedArray(shape.dims, shape.dtype.numpy) for shape in shapes]
+    results, *_ = mlir.emit_python_callback(
+        ctx, run, None, operands, ctx.avals_in, avals, has_side_effect=False
+    )
+    return results

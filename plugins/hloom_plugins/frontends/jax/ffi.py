@@ -1,0 +1,181 @@
+"""The XLA FFI handler that runs native programs on JAX's own buffers.
+
+XLA never forgets a handler, so one serves all programs and finds them in a table. A program's key
+is its content hash with the low bits replaced by its slot. A call that has outlived its program,
+say by being serialized, therefore fails instead of running another.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import threading
+import weakref
+
+import jax
+
+import hloom
+from hloom.codegen import native
+
+TARGET = "hloom"
+SLOTS = 1 << 16
+
+_NOT_FOUND, _RESOURCE_EXHAUSTED = 5, 8
+_MISSING = "hloom: this process has not compiled the program that was called"
+_NO_MEMORY = "hloom: out of memory"
+
+# The types mirror xla/ffi/api/c_api.h, version 0.3, as far as the handler reads them.
+_HANDLER = f"""
+%Version = type {{ i64, ptr, i32, i32 }}
+%Metadata = type {{ i64, %Version }}
+%Extension = type {{ i64, i32, ptr, ptr }}
+%Api = type {{ i64, ptr, %Version, ptr, ptr }}
+%ErrorArgs = type {{ i64, ptr, ptr, i32 }}
+%Buffer = type {{ i64, ptr, i32, ptr }}
+%Buffers = type {{ i64, ptr, i64, ptr, ptr }}
+%Scalar = type {{ i32, ptr }}
+%Attributes = type {{ i64, ptr, i64, ptr, ptr, ptr }}
+%Frame = type {{ i64, ptr, ptr, ptr, i32, %Buffers, %Buffers, %Attributes }}
+%Slot = type {{ i64, ptr, ptr }}
+
+@table = global [{SLOTS} x %Slot] zeroinitializer
+@missing = private constant [{len(_MISSING) + 1} x i8] c"{_MISSING}\\00"
+@no_memory = private constant [{len(_NO_MEMORY) + 1} x i8] c"{_NO_MEMORY}\\00"
+
+define ptr @handler(ptr %frame) {{
+entry:
+  %extension.p = getelementptr %Frame, ptr %frame, i32 0, i32 1
+  %extension = load ptr, ptr %extension.p
+  %is_plain = icmp eq ptr %extension, null
+  br i1 %is_plain, label %call, label %extended
+extended:
+  %type.p = getelementptr %Extension, ptr %extension, i32 0, i32 1
+  %type = load i32, ptr %type.p
+  %is_query = icmp eq i32 %type, 1
+  br i1 %is_query, label %query, label %call
+query:
+  %metadata.p = getelementptr %Extension, ptr %extension, i32 0, i32 3
+  %metadata = load ptr, ptr %metadata.p
+  %version.p = getelementptr %Metadata, ptr %metadata, i32 0, i32 1
+  store %Version {{ i64 24, ptr null, i32 0, i32 3 }}, ptr %version.p
+  ret ptr null
+call:
+  %error = call ptr @execute(ptr %frame)
+  ret ptr %error
+}}
+
+define private ptr @execute(ptr %frame) {{
+entry:
+  %attributes.p = getelementptr %Frame, ptr %frame, i32 0, i32 7, i32 5
+  %attributes = load ptr, ptr %attributes.p
+  %scalar = load ptr, ptr %attributes
+  %key.pp = getelementptr %Scalar, ptr %scalar, i32 0, i32 1
+  %key.p = load ptr, ptr %key.pp
+  %key = load i64, ptr %key.p
+  %index = and i64 %key, {SLOTS - 1}
+  %slot.p = getelementptr %Slot, ptr @table, i64 %index
+  %slot = load %Slot, ptr %slot.p
+  %slot.key = extractvalue %Slot %slot, 0
+  %is_found = icmp eq i64 %slot.key, %key
+  br i1 %is_found, label %run, label %fail
+run:
+  %arguments.p = getelementptr %Frame, ptr %frame, i32 0, i32 5
+  %results.p = getelementptr %Frame, ptr %frame, i32 0, i32 6
+  %arguments = load %Buffers, ptr %arguments.p
+  %results = load %Buffers, ptr %results.p
+  %arguments.size = extractvalue %Buffers %arguments, 2
+  %results.size = extractvalue %Buffers %results, 2
+  %size = add i64 %arguments.size, %results.size
+  %addresses = alloca ptr, i64 %size
+  %rest = getelementptr ptr, ptr %addresses, i64 %arguments.size
+  call void @gather(%Buffers %arguments, ptr %addresses)
+  call void @gather(%Buffers %results, ptr %rest)
+  %function = extractvalue %Slot %slot, 1
+  %context = extractvalue %Slot %slot, 2
+  %status = call i32 %function(ptr %context, ptr %addresses)
+  %is_ok = icmp eq i32 %status, 0
+  br i1 %is_ok, label %done, label %fail
+done:
+  ret ptr null
+fail:
+  %message = phi ptr [ @missing, %entry ], [ @no_memory, %run ]
+  %code = phi i32 [ {_NOT_FOUND}, %entry ], [ {_RESOURCE_EXHAUSTED}, %run ]
+  %error = call ptr @create_error(ptr %frame, ptr %message, i32 %code)
+  ret ptr %error
+}}
+
+define private void @gather(%Buffers %list, ptr %addresses) {{
+entry:
+  %size = extractvalue %Buffers %list, 2
+  %buffers = extractvalue %Buffers %list, 4
+  br label %test
+test:
+  %i = phi i64 [ 0, %entry ], [ %next, %body ]
+  %more = icmp slt i64 %i, %size
+  br i1 %more, label %body, label %done
+body:
+  %buffer.p = getelementptr ptr, ptr %buffers, i64 %i
+  %buffer = load ptr, ptr %buffer.p
+  %data.p = getelementptr %Buffer, ptr %buffer, i32 0, i32 3
+  %data = load ptr, ptr %data.p
+  %address.p = getelementptr ptr, ptr %addresses, i64 %i
+  store ptr %data, ptr %address.p
+  %next = add i64 %i, 1
+  br label %test
+done:
+  ret void
+}}
+
+define private ptr @create_error(ptr %frame, ptr %message, i32 %code) {{
+  %with_message = insertvalue %ErrorArgs {{ i64 28, ptr null, ptr null, i32 0 }}, ptr %message, 2
+  %args = insertvalue %ErrorArgs %with_message, i32 %code, 3
+  %args.p = alloca %ErrorArgs
+  store %ErrorArgs %args, ptr %args.p
+  %api.p = getelementptr %Frame, ptr %frame, i32 0, i32 2
+  %api = load ptr, ptr %api.p
+  %create.p = getelementptr %Api, ptr %api, i32 0, i32 4
+  %create = load ptr, ptr %create.p
+  %error = call ptr %create(ptr %args.p)
+  ret ptr %error
+}}
+"""
+
+_lock = threading.Lock()
+
+
+class _Slot(ctypes.Structure):
+    _fields_ = (
+        ("key", ctypes.c_uint64),
+        ("function", ctypes.c_void_p),
+        ("context", ctypes.c_void_p),
+    )
+
+
+class Program:
+    """Makes a native executable callable by XLA under `key`, for as long as this object lives."""
+
+    def __init__(self, executable: hloom.Executable, digest: bytes) -> None:
+        assert executable.native is not None
+        self._executable = executable
+        content = int.from_bytes(digest[:7]) | SLOTS  # Never zero, which marks a free slot.
+        with _lock:
+            table = _table()
+            indices = ((content + step) % SLOTS for step in range(SLOTS))
+            index = next((i for i in indices if not table[i].key), None)
+            if index is None:
+                raise hloom.HloomError(f"hloom.jit cannot keep over {SLOTS} programs at once")
+            self.key = content - content % SLOTS + index
+            table[index] = _Slot(self.key, *executable.native)
+        weakref.finalize(self, setattr, table[index], "key", 0).atexit = False
+
+    def __call__(self) -> None:
+        """Never called: XLA only insists that what it holds is callable."""
+
+
+@functools.cache
+def _table() -> ctypes.Array[_Slot]:
+    """Register the handler, and return its table."""
+    library = native.load(_HANDLER)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # XLA may still call while Python exits.
+    jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library.address("handler")))
+    return (_Slot * SLOTS).from_address(library.address("table"))
