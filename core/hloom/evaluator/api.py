@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from hloom import hlo
 from hloom.errors import HloomError, UnsupportedError, suggestion
 from hloom.evaluator import engine
 from hloom.evaluator.custom_calls import CustomCalls
-from hloom.evaluator.values import as_value, fits, shape_of
+from hloom.evaluator.values import copied
+from hloom.runtime.arguments import conformed
 
 Evaluable = hlo.Module | hlo.Computation | hlo.Instruction
 
@@ -29,13 +31,18 @@ def evaluate(target: Evaluable, *arguments: Any) -> Any:
     inputs = target.operands if isinstance(target, hlo.Instruction) else target.parameters
     if not arguments and all(x.opcode == "constant" for x in inputs):
         arguments = tuple(map(hlo.literal_of, inputs))
-    _check_arguments(target.name, inputs, arguments)
-    values = [as_value(argument) for argument in arguments]
+    if len(arguments) != len(inputs):
+        count = f"{len(inputs)} argument{'s' * (len(inputs) != 1)}"
+        raise HloomError(f"{target.name} takes {count}, but got {len(arguments)}")
+    values = [
+        conformed(argument, x.shape, f"argument {number} ({x.name}) of {target.name}")
+        for number, (argument, x) in enumerate(zip(arguments, inputs, strict=True))
+    ]
     try:
         with np.errstate(all="ignore"):
             if isinstance(target, hlo.Instruction):
-                return as_value(engine.finish(engine.compute(target, values)), copy=True)
-            return as_value(engine.run(target, values), copy=True)
+                return copied(engine.compute(target, values))
+            return copied(engine.run(target, values))
     except MemoryError as error:
         raise HloomError(f"out of memory while evaluating {target.name}: {error}") from None
 
@@ -69,10 +76,10 @@ def _obstacle(inst: hlo.Instruction) -> str | None:
         target, known = inst.attr("custom_call_target"), CustomCalls.current().targets
         if target not in known:
             return f"no plugin defines the custom call {target!r}{suggestion(target, known)}"
-    if inst.opcode == "bitcast" and any(
-        "T(" in x.shape.layout_details for x in (inst, *inst.operands)
-    ):
-        return "a bitcast of a tiled layout is not supported"
+    if inst.opcode == "bitcast":
+        for shape in (inst.shape, inst.operands[0].shape):
+            if re.search(r"[TE]\(", shape.layout_details):
+                return f"the layout of {shape} is tiled or packed"
     return None
 
 
@@ -84,16 +91,3 @@ def _instructions(target: Evaluable) -> Iterator[hlo.Instruction]:
         computations = [target.entry if isinstance(target, hlo.Module) else target]
     for computation in engine.reached(computations):
         yield from computation.post_order()
-
-
-def _check_arguments(
-    name: str, inputs: Sequence[hlo.Instruction], arguments: Sequence[Any]
-) -> None:
-    if len(arguments) != len(inputs):
-        raise HloomError(f"{name} takes {len(inputs)} arguments, but got {len(arguments)}")
-    for position, (inst, argument) in enumerate(zip(inputs, arguments, strict=True)):
-        if not fits(argument, inst.shape):
-            raise HloomError(
-                f"argument {position} of {name} ({inst.name}) must be "
-                f"{inst.shape.text(layouts=False)}, not {shape_of(argument).text(layouts=False)}"
-            )

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
-from types import GeneratorType
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from hloom.evaluator.values import Array, Value
-from hloom.hlo import Computation, Instruction
-from hloom.hlo.graph import post_order
-
-Calls: TypeAlias = Generator[tuple[Computation, Sequence[Any]], Any, Value]
-"""A generator that yields each call that it needs, and is sent the result. So calls can nest to
-any depth without using Python's stack."""
+from hloom.hlo import Computation, Instruction, post_order
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPS: dict[str, Callable[..., Any]] = {}
 """For each opcode, `function(inst, *operands)`. It never writes to an operand, and may return a
-view of one. It returns a value, or `Calls` that end in one."""
+view of one."""
 
 POINTWISE = {"parameter"}
 """The opcodes whose function, given arrays where the HLO has scalars, acts on each element."""
@@ -37,27 +31,25 @@ def op(*opcodes: str, pointwise: bool = False) -> Callable[[Function], Function]
 
 
 def run(computation: Computation, arguments: Sequence[Any]) -> Any:
-    return finish(_walk(computation, arguments))
+    """Compute the root's value, dropping each other value once its last user has read it."""
+    values: dict[Instruction, Value] = {}
+    readers: dict[Instruction, int] = {}
+    for inst in computation.post_order():
+        if inst.opcode == "parameter":
+            values[inst] = arguments[inst.attr("number")]
+        else:
+            values[inst] = compute(inst, [values[x] for x in inst.operands])
+        readers[inst] = len(inst.users) + inst.is_root
+        for operand in set(inst.operands):
+            readers[operand] -= 1
+            if not readers[operand]:
+                del values[operand]
+    return values[computation.root]
 
 
-def finish(calls: Calls) -> Any:
-    stack, result = [calls], None
-    while stack:
-        try:
-            stack.append(_walk(*stack[-1].send(result)))
-            result = None
-        except StopIteration as returned:
-            stack.pop()
-            result = returned.value
-    return result
-
-
-def compute(inst: Instruction, operands: Sequence[Any]) -> Calls:
+def compute(inst: Instruction, operands: Sequence[Any]) -> Value:
     value = OPS[inst.opcode](inst, *operands)
-    if isinstance(value, GeneratorType):
-        value = yield from value
-    # NumPy returns scalars for arrays of rank 0.
-    return tuple(map(_unscalar, value)) if isinstance(value, tuple) else np.asarray(value)
+    return value if isinstance(value, tuple) else np.asarray(value)  # NumPy may return a scalar.
 
 
 def vectorized(computation: Computation) -> Callable[..., list[Array]]:
@@ -91,23 +83,3 @@ def vectorized(computation: Computation) -> Callable[..., list[Array]]:
 def reached(computations: Sequence[Computation]) -> list[Computation]:
     """List these computations and all that they call, callees first."""
     return post_order(computations, lambda computation: computation.callees)
-
-
-def _walk(computation: Computation, arguments: Sequence[Any]) -> Calls:
-    values: dict[Instruction, Value] = {}
-    readers: dict[Instruction, int] = {}
-    for inst in computation.post_order():
-        if inst.opcode == "parameter":
-            values[inst] = arguments[inst.attr("number")]
-        else:
-            values[inst] = yield from compute(inst, [values[x] for x in inst.operands])
-        readers[inst] = len(inst.users) + inst.is_root
-        for operand in set(inst.operands):
-            readers[operand] -= 1
-            if not readers[operand]:
-                del values[operand]
-    return values[computation.root]
-
-
-def _unscalar(value: Any) -> Value:
-    return value if isinstance(value, tuple) else np.asarray(value)

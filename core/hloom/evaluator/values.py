@@ -22,19 +22,9 @@ def shape_of(value: Any) -> Shape:
     return Shape.array(DType.from_numpy(np.asarray(value).dtype), np.shape(value))
 
 
-def fits(value: Any, shape: Shape) -> bool:
-    if shape.is_tuple:
-        parts = shape.elements
-        is_tuple = isinstance(value, tuple | list)
-        return is_tuple and len(value) == len(parts) and all(map(fits, value, parts))
-    return not shape.is_array or shape_of(value).is_compatible(shape)
-
-
-def as_value(value: Any, *, copy: bool = False) -> Value:
-    """Make every leaf an array. With `copy`, each is row-major, writable and shares no memory."""
-    if isinstance(value, tuple | list):
-        return tuple(as_value(part, copy=copy) for part in value)
-    return np.array(value, order="C") if copy else np.asarray(value)
+def copied(value: Value) -> Value:
+    """Make every array row-major, writable and the only owner of its memory."""
+    return tuple(map(copied, value)) if isinstance(value, tuple) else np.array(value, order="C")
 
 
 def widened(x: Array) -> Array:

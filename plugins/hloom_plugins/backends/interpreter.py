@@ -6,7 +6,6 @@ from typing import Any
 
 import hloom
 from hloom import evaluator
-from hloom.runtime import Executable
 
 
 @hloom.hookimpl
@@ -14,7 +13,7 @@ def hloom_add_backends(backends: hloom.Backends) -> None:
     backends.add("interpreter", Interpreter, config="interpreter")
 
 
-class Interpreter(Executable):
+class Interpreter(hloom.Executable):
     """Run op by op on NumPy: slow, but the reference for what a module means."""
 
     def __init__(self, compilation: hloom.Compilation) -> None:

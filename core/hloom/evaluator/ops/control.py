@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from hloom.errors import HloomError
 from hloom.evaluator.custom_calls import CustomCalls
-from hloom.evaluator.engine import Calls, op, vectorized
-from hloom.evaluator.values import TOKEN, Array, Value, as_value, fits, shape_of
+from hloom.evaluator.engine import op, run, vectorized
+from hloom.evaluator.values import TOKEN, Array, Value
 from hloom.hlo import DType, Instruction, literal_of
+from hloom.runtime.arguments import conformed
 
 
 @op("constant", pointwise=True)
@@ -27,7 +27,7 @@ def get_tuple_element(inst: Instruction, parts: tuple[Value, ...]) -> Value:
     return parts[index]
 
 
-@op("copy", "opt-barrier", "add-dependency", pointwise=True)
+@op("copy", "domain", "opt-barrier", "add-dependency", pointwise=True)
 def identity(inst: Instruction, value: Value, *tokens: Array) -> Value:
     return value
 
@@ -38,25 +38,23 @@ def after_all(inst: Instruction, *tokens: Array) -> Array:
 
 
 @op("call", "fusion", pointwise=True)
-def call(inst: Instruction, *operands: Value) -> Calls:
-    result: Value = yield inst.called_computations[0], operands
-    return result
+def call(inst: Instruction, *operands: Value) -> Any:
+    return run(inst.called_computations[0], operands)
 
 
 @op("while")
-def while_loop(inst: Instruction, state: Value) -> Calls:
-    while (yield inst.attr("condition"), [state]):
-        state = yield inst.attr("body"), [state]
+def while_loop(inst: Instruction, state: Value) -> Any:
+    while run(inst.attr("condition"), [state]):
+        state = run(inst.attr("body"), [state])
     return state
 
 
 @op("conditional")
-def conditional(inst: Instruction, selector: Array, *operands: Value) -> Calls:
+def conditional(inst: Instruction, selector: Array, *operands: Value) -> Any:
     branch = int(not selector) if inst.operands[0].dtype is DType.PRED else int(selector)
     if not 0 <= branch < len(operands):
         branch = -1
-    result: Value = yield inst.attr("branch_computations")[branch], [operands[branch]]
-    return result
+    return run(inst.attr("branch_computations")[branch], [operands[branch]])
 
 
 @op("map")
@@ -65,12 +63,7 @@ def map_elements(inst: Instruction, *operands: Array) -> Array:
 
 
 @op("custom-call")
-def custom_call(inst: Instruction, *operands: Value) -> Value:
+def custom_call(inst: Instruction, *operands: Value) -> Any:
     target = inst.attr("custom_call_target")
     result = CustomCalls.current().targets[target](inst, *operands)
-    if not fits(result, inst.shape):
-        raise HloomError(
-            f"the custom call {target!r} returned {shape_of(result).text(layouts=False)} "
-            f"for {inst.name}, whose shape is {inst.shape.text(layouts=False)}"
-        )
-    return as_value(result)
+    return conformed(result, inst.shape, f"what the custom call {target!r} returns for {inst.name}")

@@ -157,7 +157,7 @@ def select(inst: Instruction, condition: Array, if_true: Array, if_false: Array)
 
 @op("compare", pointwise=True)
 def compare(inst: Instruction, x: Array, y: Array) -> Any:
-    is_total = inst.attrs.get("type") == "TOTALORDER" or inst.attrs.get("order") == "TOTAL"
+    is_total = inst.attr("type") == "TOTALORDER" or inst.attr("order") == "TOTAL"
     key = total_order if is_total else widened
     return COMPARISONS[inst.attr("direction")](key(x), key(y))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from hloom.evaluator.engine import op
 from hloom.evaluator.values import Array, convert
-from hloom.hlo import DType, Instruction, Padding
+from hloom.hlo import Instruction, Padding
 
 
 @op("broadcast")
@@ -81,8 +81,7 @@ def get_dimension_size(inst: Instruction, x: Array) -> Array:
 @op("bitcast")
 def bitcast(inst: Instruction, x: Array) -> Array:
     """Read the operand's memory as the result's: the only op that sees layouts."""
-    source = inst.operands[0].shape
-    memory = _reinterpreted(x.transpose(source.layout[::-1]), source.dtype, inst.dtype)
+    memory = x.transpose(inst.operands[0].shape.layout[::-1]).ravel().view(inst.dtype.numpy)
     major_first = inst.shape.layout[::-1]
     stored = memory.reshape([inst.shape.dims[d] for d in major_first])
     return stored.transpose(np.argsort(major_first))
@@ -90,15 +89,10 @@ def bitcast(inst: Instruction, x: Array) -> Array:
 
 @op("bitcast-convert", pointwise=True)
 def bitcast_convert(inst: Instruction, x: Array) -> Array:
-    source = inst.operands[0].dtype
-    dims = x.shape if source.bits == inst.dtype.bits else inst.shape.dims
-    return _reinterpreted(x, source, inst.dtype).reshape(dims)
-
-
-def _reinterpreted(x: Array, source: DType, target: DType) -> Array:
-    """Return the bits of all elements, in row-major order, as a vector of another type."""
+    source, target = inst.operands[0].dtype, inst.dtype
     data = x.ravel().view(np.uint8)
     if min(source.bits, target.bits) < 8:  # NumPy gives such an element a whole byte.
         bits = np.unpackbits(data.reshape(-1, source.itemsize), 1, source.bits, "little")
         data = np.packbits(bits.reshape(-1, target.bits), 1, "little").ravel()
-    return data.view(target.numpy)
+    dims = x.shape if source.bits == target.bits else inst.shape.dims
+    return data.view(target.numpy).reshape(dims)

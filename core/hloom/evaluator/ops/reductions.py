@@ -103,7 +103,7 @@ def select_and_scatter(inst: Instruction, x: Array, source: Array, initial: Arra
 @op("batch-norm-inference")
 def batch_norm_inference(inst: Instruction, *operands: Array) -> Value:
     x, scale, offset, mean, variance = _features_last(inst, operands)
-    normalized = (x - mean) / np.sqrt(variance + float(inst.attr("epsilon")))
+    normalized = (x - mean) / np.sqrt(variance + inst.attr("epsilon"))
     return _features_restored(inst, normalized * scale + offset)
 
 
@@ -112,14 +112,14 @@ def batch_norm_training(inst: Instruction, *operands: Array) -> Value:
     x, scale, offset = _features_last(inst, operands)
     mean = _feature_means(x)
     variance = _feature_means((x - mean) ** 2)
-    normalized = (x - mean) / np.sqrt(variance + float(inst.attr("epsilon")))
+    normalized = (x - mean) / np.sqrt(variance + inst.attr("epsilon"))
     return _features_restored(inst, normalized * scale + offset, mean, variance)
 
 
 @op("batch-norm-grad")
 def batch_norm_gradient(inst: Instruction, *operands: Array) -> Value:
     x, scale, mean, variance, gradient = _features_last(inst, operands)
-    deviation = np.sqrt(variance + float(inst.attr("epsilon")))
+    deviation = np.sqrt(variance + inst.attr("epsilon"))
     normalized = (x - mean) / deviation
     explained = _feature_means(gradient) + normalized * _feature_means(gradient * normalized)
     return _features_restored(
