@@ -24,6 +24,15 @@ def test_random_arguments_fit_vary_and_repeat(dtype):
     assert mismatch(random_arguments(module, 2)[0][0], vector, tolerance=0)
 
 
+def test_a_module_too_large_for_memory_is_an_error():
+    module = hloom.parse(f"ENTRY e {{ ROOT x = f32[{2**56}] parameter(0) }}")
+    with pytest.raises(hloom.HloomError, match="out of memory for e's arguments"):
+        random_arguments(module)
+    module = hloom.parse(f"ENTRY e {{ ROOT x = s32[{2**56}] iota(), iota_dimension=0 }}")
+    with pytest.raises(hloom.HloomError, match="out of memory while evaluating e"):
+        hloom.evaluate(module)
+
+
 def test_a_deep_network_stays_finite_on_random_arguments():
     jax = pytest.importorskip("jax")
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hloom import hlo
+from hloom.errors import HloomError
 from hloom.evaluator.engine import reached
 from hloom.evaluator.values import TOKEN, Value, convert
 
@@ -43,7 +44,10 @@ def random_arguments(target: hlo.Module | hlo.Computation, seed: int = 0) -> lis
     """
     computation = target.entry if isinstance(target, hlo.Module) else target
     generator, roles = np.random.default_rng(seed), _roles(computation)
-    return [_draw(generator, p.shape, roles.get(p, Role())) for p in computation.parameters]
+    try:
+        return [_draw(generator, p.shape, roles.get(p, Role())) for p in computation.parameters]
+    except MemoryError as error:
+        raise HloomError(f"out of memory for {computation.name}'s arguments: {error}") from None
 
 
 def _draw(generator: np.random.Generator, shape: hlo.Shape, role: Role) -> Value:

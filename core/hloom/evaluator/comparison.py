@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from hloom.evaluator.values import Array, dtype_of, shape_of, widest
+from hloom.evaluator.values import Array, dtype_of, finfo, shape_of, widest
 from hloom.hlo import DType
 
 TOLERANCES = {
@@ -50,7 +49,7 @@ def _array_mismatch(got: Array, want: Array, tolerance: float | None) -> str | N
         return _report(got, want, wrong, np.argmax(wrong), "first") if wrong.any() else None
 
     if tolerance is None:
-        tolerance = TOLERANCES.get(dtype) or float(ml_dtypes.finfo(want.dtype).eps)
+        tolerance = TOLERANCES.get(dtype) or float(finfo(want.dtype).eps)
     a, b = widest(got), widest(want)
     finite = np.isfinite(a) & np.isfinite(b)
     wrong = ~finite & ~(_identical(a.real, b.real) & _identical(a.imag, b.imag))
@@ -59,7 +58,7 @@ def _array_mismatch(got: Array, want: Array, tolerance: float | None) -> str | N
 
     error, size = np.where(finite, np.abs(a - b), 0), np.where(finite, np.abs(b), 0)
     # Denormals count as zero, since processors may flush them.
-    smallest = float(ml_dtypes.finfo(want.dtype if dtype.bits >= 32 else np.float32).tiny)
+    smallest = float(finfo(want.dtype if dtype.bits >= 32 else np.float32).tiny)
     allowed = tolerance * size + tolerance * _typical(size) + smallest
     wrong = error > allowed
     if not wrong.any():

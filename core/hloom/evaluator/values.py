@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +16,9 @@ Value: TypeAlias = "Array | tuple[Value, ...]"
 
 TOKEN: Array = np.zeros(0, bool)
 """A token holds no data. JAX passes one as this same empty array."""
+
+finfo: Callable[[Any], np.finfo[Any]] = ml_dtypes.finfo
+"""Like NumPy's, but for the narrow float types too."""
 
 
 def shape_of(value: Any) -> Shape:
@@ -53,6 +58,8 @@ def convert(x: Array, dtype: DType) -> Array:
         x = x.real
     if x.dtype.kind == "f" and dtype.is_integer:
         x = _saturated(x, dtype)
+    elif dtype is DType.BF16:
+        x = x.astype(np.float32, copy=False)  # XLA goes this way too, and so rounds twice.
     return x.astype(dtype.numpy)
 
 

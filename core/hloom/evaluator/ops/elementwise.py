@@ -143,7 +143,8 @@ def approximate(inst: Instruction, *operands: Array) -> Array:
 @op("power", pointwise=True)
 def power(inst: Instruction, x: Array, y: Array) -> Array:
     if not inst.dtype.is_integer:
-        return convert(np.where(x == 1, 1, widest(x) ** widest(y)), inst.dtype)
+        # `**` would take a square root for an exponent of 0.5, which is wrong for -inf and -0.
+        return convert(np.where(x == 1, 1, np.float_power(widest(x), widest(y))), inst.dtype)
     x, y = widened(x), widened(y)
     # A negative power truncates to 0, but for that of 1 or -1, where only its parity counts.
     result = x ** np.where(y < 0, y & 1, y)

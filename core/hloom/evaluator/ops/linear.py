@@ -44,7 +44,7 @@ def convolution(inst: Instruction, lhs: Array, rhs: Array) -> Array:
 
     # The filter becomes [*spatial, group, input feature, output feature].
     kernel = rhs.transpose(*dims.kernel_spatial, dims.kernel_input, dims.kernel_output)
-    kernel = np.flip(kernel, [d for d, w in enumerate(window) if w.reversed])
+    kernel = np.flip(kernel, tuple(d for d, w in enumerate(window) if w.reversed))
     kernel = _split(kernel, kernel.ndim - 1, groups).swapaxes(-2, -3)
     kernel = widest(np.ascontiguousarray(kernel), inst.dtype)
 

@@ -14,7 +14,7 @@ from hloom.hlo import Instruction, Padding
 @op("broadcast")
 def broadcast(inst: Instruction, x: Array) -> Array:
     kept = inst.attr("dimensions")
-    added = [d for d in range(inst.shape.rank) if d not in kept]
+    added = tuple(d for d in range(inst.shape.rank) if d not in kept)
     return np.broadcast_to(np.expand_dims(x.transpose(np.argsort(kept)), added), inst.shape.dims)
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
 from hloom.evaluator.engine import op
-from hloom.evaluator.values import Array, bits_of, convert, widened, widest
+from hloom.evaluator.values import Array, bits_of, convert, finfo, widened, widest
 from hloom.hlo import DType, Instruction
 
 
@@ -16,12 +15,12 @@ def reduce_precision(inst: Instruction, x: Array) -> Array:
     if inst.dtype.bits < 16:  # These types lack infinities, or spell their NaNs in odd ways.
         x = widened(x)
     result = x
-    if (dropped := ml_dtypes.finfo(x.dtype).nmant - mantissa_bits) > 0:
+    if (dropped := finfo(x.dtype).nmant - mantissa_bits) > 0:
         bits = bits_of(x)
         just_under_half, is_odd = 2 ** (dropped - 1) - 1, (bits >> dropped) & 1
         result = np.asarray((bits + just_under_half + is_odd) >> dropped << dropped).view(x.dtype)
     result = widest(result)
-    if exponent_bits < ml_dtypes.finfo(inst.dtype.numpy).nexp:
+    if exponent_bits < finfo(inst.dtype.numpy).nexp:
         bias, size = 2 ** (exponent_bits - 1) - 1, np.abs(result)
         size = np.select([size >= 2.0 ** (bias + 1), size < 2.0 ** (1 - bias)], [np.inf, 0], size)
         result = np.copysign(size, result)
