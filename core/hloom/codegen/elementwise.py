@@ -171,7 +171,10 @@ def _sign(x: Value) -> Value:
 
 
 def _leading_zeros(x: Value) -> Value:
-    name, zero_is_poison = f"llvm.ctlz.{type_suffix(x.dtype, x.lanes)}", x.kernel.constant(0, DType.PRED)
+    name, zero_is_poison = (
+        f"llvm.ctlz.{type_suffix(x.dtype, x.lanes)}",
+        x.kernel.constant(0, DType.PRED),
+    )
     return x.kernel.pure_call(name, x.dtype, x.lanes, [x, zero_is_poison])
 
 

@@ -7,6 +7,7 @@ passes real loop counters or loaded values, so both see the same reads.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ REARRANGEMENTS = frozenset({"reshape", "transpose", "bitcast", "copy"})
 """Ops that move each element to exactly one place."""
 VIEWS = REARRANGEMENTS | {"broadcast", "slice", "reverse"}
 """Ops whose every element is one element of their operand, at a place known when compiling."""
+
+_TINY_PRODUCT = 1024
 
 
 class Bound(NamedTuple):
@@ -50,9 +53,24 @@ _READERS: dict[str, Reader] = {}
 
 def has_element_function(inst: hlo.Instruction) -> bool:
     """Whether any one element of the result can be computed without the others."""
-    if inst.opcode == "bitcast-convert" or inst.opcode == "bitcast":
+    if inst.opcode in ("bitcast", "bitcast-convert"):
         return inst.dtype.bits == inst.operands[0].dtype.bits
-    return inst.is_elementwise or inst.opcode in _READERS
+    return is_pointwise(inst) or inst.opcode in _READERS
+
+
+def is_pointwise(inst: hlo.Instruction) -> bool:
+    """Whether the op is elementwise, if scalar operands are taken as broadcast."""
+    return inst.is_elementwise or (inst.opcode in ("select", "clamp") and inst.shape.is_array)
+
+
+def is_product(inst: hlo.Instruction) -> bool:
+    """Whether this is a dot or convolution that reuses enough data to deserve register tiles."""
+    if inst.opcode == "convolution":
+        return True
+    if inst.opcode != "dot":
+        return False
+    work = inst.shape.size * math.prod(inner_extents(inst))
+    return work > _TINY_PRODUCT and work > min(x.shape.size for x in inst.operands)
 
 
 def result_dims(inst: hlo.Instruction) -> tuple[int, ...]:
@@ -189,7 +207,9 @@ def _reshaped(position: Position, source: Sequence[int], target: Sequence[int]) 
                 other_run.insert(0, theirs.pop())
                 other_size *= target[other_run[0]]
         flat = flatten([position[d] for d in run], [source[d] for d in run])
-        for d, index in zip(other_run, unflatten(flat, [target[d] for d in other_run]), strict=True):
+        for d, index in zip(
+            other_run, unflatten(flat, [target[d] for d in other_run]), strict=True
+        ):
             result[d] = index
     return tuple(result)
 
@@ -275,7 +295,10 @@ def _dynamic_slice(inst: hlo.Instruction, position: Position, starts: Position) 
 @_reader("dynamic-update-slice")
 def _dynamic_update(inst: hlo.Instruction, position: Position, starts: Position) -> list[Read]:
     inside = [i - start for i, start in zip(position, starts, strict=True)]
-    return [_checked(inst.operands[1], inside, range(len(inside))), Read(inst.operands[0], position)]
+    return [
+        _checked(inst.operands[1], inside, range(len(inside))),
+        Read(inst.operands[0], position),
+    ]
 
 
 @_reader("gather")

@@ -31,12 +31,24 @@ class _Builder(ir.IRBuilder):  # type: ignore[misc]
         # llvmlite's own method wants a mask made of one Python object for each lane.
         result = ir.VectorType(a.type.element, order.type.count)
         inst = ir.Instruction(self.block, result, "shufflevector", [a, b, order])
-        inst.descr = lambda out: out.append(f"shufflevector {', '.join(map(_typed, inst.operands))}")
+        inst.descr = lambda out: out.append(
+            f"shufflevector {', '.join(map(_typed, inst.operands))}"
+        )
         self._insert(inst)
         return inst
 
     def invoke(self, function: Any, *arguments: Any) -> Any:
         return self.call(function, arguments)
+
+
+class _Text(ir.Value):  # type: ignore[misc]
+    """A constant or a callee, by its spelling. llvmlite would make an object for each lane."""
+
+    def __init__(self, llvm_type: Any, text: str) -> None:
+        self.type, self._text = llvm_type, text
+
+    def get_reference(self) -> str:
+        return self._text
 
 
 def _typed(value: Any) -> str:
@@ -79,6 +91,7 @@ class Code:
 
     def __init__(self, name: str = "hloom") -> None:
         self.module = ir.Module(name, context=ir.Context())
+        self._shared: dict[Hashable, str] = {}
 
     @contextlib.contextmanager
     def function(
@@ -96,6 +109,27 @@ class Code:
         kernel = Kernel(self, function, parameters)
         yield kernel
         kernel.finish()
+
+    def data(self, contents: bytes | int) -> str:
+        """Define constant bytes, or so many writable ones that start as zeros. Return their name."""
+        is_constant = isinstance(contents, bytes)
+        layout = ir.ArrayType(
+            ir.IntType(8), len(contents) if isinstance(contents, bytes) else contents
+        )
+        data = ir.GlobalVariable(self.module, layout, f"data{len(self.module.globals)}")
+        data.linkage, data.global_constant, data.align = (
+            "private",
+            is_constant,
+            4 if is_constant else 64,
+        )
+        data.initializer = ir.Constant(layout, bytearray(contents) if is_constant else None)
+        return str(data.name)
+
+    def shared(self, define: Callable[..., str], *arguments: Hashable) -> str:
+        """Call `define(code, *arguments)` once for this module, and return the name that it gave."""
+        if (define, arguments) not in self._shared:
+            self._shared[define, arguments] = define(self, *arguments)
+        return self._shared[define, arguments]
 
     def declare(self, name: str, signature: Any) -> Any:
         return self.module.globals.get(name) or ir.Function(self.module, signature, name)
@@ -117,6 +151,7 @@ class Kernel:
         self.scope = self.outermost = Scope(function.append_basic_block("body"), None)
         self.arguments = [self.wrap(*pair) for pair in zip(function.args, parameters, strict=True)]
         self._known: dict[Hashable, Value] = {}
+        self._bound: dict[tuple[Value, int, int], Index] = {}
 
     def finish(self, result: Value | None = None) -> None:
         """End the function. One without a result ends by itself."""
@@ -128,7 +163,9 @@ class Kernel:
 
     def constant(self, number: float, dtype: DType = INDEX, lanes: int = 1) -> Value:
         text = literal(number, dtype)
-        value = self._literal(f"splat ({llvm_type(dtype)} {text})" if lanes > 1 else text, dtype, lanes)
+        value = self._literal(
+            f"splat ({llvm_type(dtype)} {text})" if lanes > 1 else text, dtype, lanes
+        )
         value.number = number
         return value
 
@@ -140,8 +177,8 @@ class Kernel:
     def undefined(self, dtype: DType, lanes: int = 1) -> Value:
         return self._literal("undef", dtype, lanes)
 
-    def address_of(self, function: str) -> Value:
-        return self._literal(self.code.module.get_global(function).get_reference(), POINTER, 1)
+    def address_of(self, name: str) -> Value:
+        return self._literal(self.code.module.get_global(name).get_reference(), POINTER, 1)
 
     def variable(self, initial: Value) -> Variable:
         return Variable(self, initial)
@@ -204,7 +241,7 @@ class Kernel:
         if isinstance(callee, str):
             function = self.code.declare(callee, signature)
         else:
-            function = ir.FormattedConstant(signature.as_pointer(), callee.ir.get_reference())
+            function = _Text(signature.as_pointer(), callee.ir.get_reference())
             function.function_type = signature
         code = self.builder.call(function, [x.ir for x in arguments])
         return self.wrap(code, result or DType.TOKEN, lanes)
@@ -213,7 +250,9 @@ class Kernel:
 
     def bind(self, value: Value, low: int, high: int) -> Index:
         """Use a value as an index. It must lie between `low` and `high`, both included."""
-        return Index.of(Var(low, high, value.to(INDEX), value.lanes))
+        if (value, low, high) not in self._bound:
+            self._bound[value, low, high] = Index.of(Var(low, high, value.to(INDEX), value.lanes))
+        return self._bound[value, low, high]
 
     def value(self, index: Index | int) -> Value:
         """Compute an index: a vector if it depends on the lane."""
@@ -329,7 +368,12 @@ class Kernel:
 
     def pure(self, method: str, dtype: DType, lanes: int, operands: Sequence[Any]) -> Value:
         """Apply a builder method whose result depends on its operands alone."""
-        key = (method, dtype, lanes, *[x if isinstance(x, Value | str) else id(x) for x in operands])
+        key = (
+            method,
+            dtype,
+            lanes,
+            *[x if isinstance(x, Value | str) else id(x) for x in operands],
+        )
         known = self._known.get(key)
         if known is not None and self.sees(known.scope):
             return known
@@ -342,7 +386,7 @@ class Kernel:
     def _literal(self, text: str, dtype: DType, lanes: int) -> Value:
         key = (text, dtype, lanes)
         if key not in self._known:
-            code = ir.FormattedConstant(llvm_type(dtype, lanes), text)
+            code = _Text(llvm_type(dtype, lanes), text)
             self._known[key] = Value(self, code, dtype, lanes, self.outermost)
         return self._known[key]
 

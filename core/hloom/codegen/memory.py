@@ -39,7 +39,9 @@ class Buffer:
     elements, is needed only for guarded loads.
     """
 
-    def __init__(self, pointer: Value, dtype: DType, size: int = 0, *, readonly: bool = False) -> None:
+    def __init__(
+        self, pointer: Value, dtype: DType, size: int = 0, *, readonly: bool = False
+    ) -> None:
         self.pointer, self.dtype, self.size, self.readonly = pointer, dtype, size, readonly
         self._kernel = pointer.kernel
         self._stored = _STORED_AS.get(dtype, dtype)
@@ -59,7 +61,9 @@ class Buffer:
             steps = [k.value(Index(0, offset.terms))] if offset.terms else []
             steps += [k.value(offset.constant)] if offset.constant else []
         for step in steps:
-            pointer = k.pure("offset", POINTER, step.lanes, [pointer, step, llvm_type(self._stored)])
+            pointer = k.pure(
+                "offset", POINTER, step.lanes, [pointer, step, llvm_type(self._stored)]
+            )
         return pointer
 
     def __getitem__(self, offset: Index | int) -> Value:
@@ -79,14 +83,36 @@ class Buffer:
         stored = _permute(stored, [lane_at[place] for run in runs for place in run])
         done = 0
         for run in runs:
-            self._write(self.address(base + run.start), stored.shuffle(range(done, done + len(run))))
+            self._write(
+                self.address(base + run.start), stored.shuffle(range(done, done + len(run)))
+            )
             done += len(run)
 
     def load(self, offset: Index, guard: Value | None = None) -> Value:
         """Read elements. Where `guard` is false the offset may be wild, and the result is garbage."""
         if offset.low >= 0 and offset.high < self.size:
             guard = None
+        elif guard is not None and offset.lanes == 1:
+            guard = guard.any()
         return from_bits(self._load(offset, guard), self.dtype)
+
+    def load_atomic(self, offset: Index | int) -> Value:
+        k, element = self._kernel, llvm_type(self._stored)
+        code = k.builder.load_atomic(
+            self.address(offset).ir, "seq_cst", self._alignment, typ=element
+        )
+        return k.wrap(code, self.dtype)
+
+    def update_atomic(self, operation: str, offset: Index | int, value: Value | int) -> Value:
+        """Apply one of LLVM's `atomicrmw` operations, such as "add", and return the old value."""
+        k = self._kernel
+        operand = value if isinstance(value, Value) else k.constant(value, self.dtype)
+        code = k.builder.atomic_rmw(operation, self.address(offset).ir, operand.ir, "seq_cst")
+        return k.wrap(code, self.dtype)
+
+    def shifted(self, offset: Index | int) -> Buffer:
+        """The part that begins at `offset`."""
+        return Buffer(self.address(offset), self.dtype, readonly=self.readonly)
 
     def prefetch(self, offset: Index | int, *, locality: int = 2) -> None:
         """Ask for a cache line: locality 3 is the first-level cache, and 2 the second."""
@@ -112,7 +138,9 @@ class Buffer:
         offsets = k.value(offset) if guard is None else k.select(guard, k.value(offset), 0)
         if offsets.lanes == 1:
             return self._read(self.address(offsets), 1)
-        return self._masked("gather", self.address(offsets), k.constant(1, DType.PRED, offsets.lanes))
+        return self._masked(
+            "gather", self.address(offsets), k.constant(1, DType.PRED, offsets.lanes)
+        )
 
     def _read(self, address: Value, lanes: int) -> Value:
         k, operands = self._kernel, ["", self._alignment, llvm_type(self._stored, lanes)]
@@ -127,7 +155,9 @@ class Buffer:
 
     def _masked(self, kind: str, address: Value, mask: Value) -> Value:
         k, dtype, lanes = self._kernel, self._stored, mask.lanes
-        name = f"llvm.masked.{kind}.{type_suffix(dtype, lanes)}.{type_suffix(POINTER, address.lanes)}"
+        name = (
+            f"llvm.masked.{kind}.{type_suffix(dtype, lanes)}.{type_suffix(POINTER, address.lanes)}"
+        )
         alignment = k.constant(self._alignment, DType.S32)
         arguments = [address, alignment, mask, k.constant(0, dtype, lanes)]
         if self.readonly:
@@ -150,7 +180,11 @@ def _permute(value: Value, order: list[int]) -> Value:
     """Shuffle, taking a square transposition in the log2(side) steps that LLVM does not find."""
     count = value.lanes
     side = round(count**0.5)
-    if side < 4 or side & (side - 1) or order != [i % side * side + i // side for i in range(count)]:
+    if (
+        side < 4
+        or side & (side - 1)
+        or order != [i % side * side + i // side for i in range(count)]
+    ):
         return value.shuffle(order)
     rows = [value.shuffle(range(i * side, (i + 1) * side)) for i in range(side)]
     block = 1

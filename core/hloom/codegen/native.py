@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import itertools
 import pickle
 import subprocess
 import sys
@@ -13,6 +15,8 @@ import llvmlite.binding as llvm
 
 from hloom.errors import HloomError
 
+_serials = itertools.count()
+
 
 class Target(NamedTuple):
     """A processor, in LLVM's terms."""
@@ -21,8 +25,13 @@ class Target(NamedTuple):
     cpu: str
     features: str
 
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        listed = self.features.split(",")
+        return f"+{feature}" in listed and f"-{feature}" not in listed
 
     def machine(self, opt: int = 2) -> Any:
         _initialize()
@@ -62,16 +71,23 @@ class Library:
     """Machine code in memory, which is freed with this object. It may call the C library."""
 
     def __init__(self, object_code: bytes) -> None:
-        empty = llvm.parse_assembly("")
-        # With its own memory manager, llvmlite keeps code and constants within 32-bit reach.
-        self._engine = llvm.create_mcjit_compiler(empty, host().machine(), use_lmm=True)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
-        self._engine.finalize_object()
+        self._name = f"library{next(_serials)}"
+        builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
+        self._resources = [builder.link(_linker(), self._name)]
 
     def address(self, name: str) -> int:
-        if not (address := self._engine.get_function_address(name)):
-            raise KeyError(name)
-        return int(address)
+        self._resources.append(found := _linker().lookup(self._name, name))
+        return int(found[name])
+
+
+@functools.cache
+def _linker() -> Any:
+    # Unlike MCJIT, JITLink keeps code and its constants within reach of 32-bit offsets.
+    linker = llvm.create_lljit_compiler(host().machine(), use_jit_link=True)
+    ctypes.pythonapi.Py_IncRef(
+        ctypes.py_object(linker)
+    )  # Never freed: threads may be running its code while Python exits.
+    return linker
 
 
 def load(code: object) -> Library:

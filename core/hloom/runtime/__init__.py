@@ -1,0 +1,22 @@
+"""Executables, and the schedules and buffer plans behind them."""
+
+from hloom.runtime.arena import aligned
+from hloom.runtime.executable import Executable, NativeEntry
+from hloom.runtime.planner import Plan, plan
+from hloom.runtime.steps import Branch, Buffer, Copy, Loop, Needs, Run, Step, walk
+
+__all__ = [
+    "Branch",
+    "Buffer",
+    "Copy",
+    "Executable",
+    "Loop",
+    "NativeEntry",
+    "Needs",
+    "Plan",
+    "Run",
+    "Step",
+    "aligned",
+    "plan",
+    "walk",
+]

@@ -1,0 +1,314 @@
+"""Turn a module into steps over buffers, with as few copies as its values' lifetimes allow.
+
+Every value first gets a buffer of its own, and loops and in-place updates get explicit copies.
+That is plainly right. A copy is then dropped wherever its two buffers can be one.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+
+import attrs
+
+from hloom import hlo
+from hloom.runtime.arena import lay_out
+from hloom.runtime.schedule import schedule
+from hloom.runtime.steps import Branch, Buffer, Copy, Loop, Needs, Run, Step, walk
+
+Describe = Callable[[hlo.Instruction, list[bool]], Needs | None]
+"""Asks a back end for an instruction's kernel, telling it which operands are constants.
+
+The answer None means: run the computation that the instruction calls.
+"""
+
+
+@attrs.frozen
+class Plan:
+    """A program's schedule and buffer assignment."""
+
+    steps: list[Step]
+    schedule: dict[hlo.Computation, list[hlo.Instruction]]
+    buffers: list[Buffer]
+    arena_size: int
+
+
+def plan(module: hlo.Module, describe: Describe) -> Plan:
+    signature = module.entry_layout or module.entry.signature
+    planner = _Planner(describe)
+    parameters = [_fresh(shape) for shape in signature.parameters]
+    results = _fresh(signature.result)
+    flat = [value for parameter in parameters for value in parameter]
+    for kind, values in (("parameter", flat), ("result", results)):
+        for number, value in enumerate(v for v in values if v.shape.is_array):
+            value.buffer.kind, value.buffer.number = kind, number  # type: ignore[assignment]
+    block = _Block()
+    planner.deliver(block, planner.inline(block, module.entry, parameters), results)
+    steps = planner.resolved(block.steps)
+    used = (buffer for step in steps for buffer in step.buffers())
+    buffers = list(dict.fromkeys([*(v.buffer for v in flat + results if v.shape.is_array), *used]))
+    for number, constant in enumerate(b for b in buffers if b.kind == "constant"):
+        constant.number = number
+    return Plan(steps, planner.schedule, buffers, lay_out(steps))
+
+
+@attrs.frozen
+class _Array:
+    """One leaf of a value: where it is, and how it lies there."""
+
+    buffer: Buffer
+    shape: hlo.Shape
+
+
+_Value = list[_Array]
+
+
+@attrs.define
+class _Block:
+    """A straight run of steps."""
+
+    steps: list[Step] = attrs.Factory(list)
+    own: set[Buffer] = attrs.Factory(set)
+    """The buffers whose values nothing outside this block can see afterwards."""
+
+    def fresh(self, shape: hlo.Shape) -> _Value:
+        value = _fresh(shape)
+        self.own.update(array.buffer for array in value)
+        return value
+
+
+def _fresh(shape: hlo.Shape) -> _Value:
+    return [_Array(Buffer(leaf.byte_size), leaf) for _, leaf in shape.leaves()]
+
+
+class _Planner:
+    def __init__(self, describe: Describe) -> None:
+        self._describe = describe
+        self._merged: dict[Buffer, Buffer] = {}
+        self.schedule: dict[hlo.Computation, list[hlo.Instruction]] = {}
+
+    def inline(
+        self, block: _Block, computation: hlo.Computation, arguments: Sequence[_Value]
+    ) -> _Value:
+        """Add a computation's steps to a block, and return its result."""
+        if computation not in self.schedule:
+            self.schedule[computation] = schedule(computation)
+        values: dict[hlo.Instruction, _Value] = {}
+        for inst in self.schedule[computation]:
+            if inst.opcode == "parameter":
+                value = arguments[inst.attr("number")]
+            else:
+                value = self._lower(block, inst, [values[x] for x in inst.operands])
+            values[inst] = self._laid_out(block, value, inst.shape)
+            for (index, _), array in zip(inst.shape.leaves(), values[inst], strict=True):
+                self._find(array.buffer).values.append((inst, index))
+        return values[computation.root]
+
+    def _lower(self, block: _Block, inst: hlo.Instruction, operands: list[_Value]) -> _Value:
+        match inst.opcode:
+            case "tuple" | "opt-barrier":
+                return [array for operand in operands for array in operand]
+            case "get-tuple-element":
+                return operands[0][_leaf_span(inst.operands[0].shape, inst.attr("index"))]
+            case "copy" | "add-dependency":
+                return operands[0]
+            case "after-all":
+                return block.fresh(inst.shape)
+            case "constant":
+                return _constant(inst)
+            case "while":
+                return self._loop(block, inst, operands[0])
+            case "conditional":
+                return self._branch(block, inst, operands)
+            case "bitcast":
+                return [_Array(operands[0][0].buffer, inst.shape)]
+            case "reshape" if inst.shape.is_row_major and inst.operands[0].shape.is_row_major:
+                return [_Array(operands[0][0].buffer, inst.shape)]
+        return self._run(block, inst, operands)
+
+    def _run(self, block: _Block, inst: hlo.Instruction, operands: Sequence[_Value]) -> _Value:
+        results = block.fresh(inst.shape)
+        if not inst.shape.size and not inst.has_side_effects:
+            return results
+        inputs = [array for operand in operands for array in operand]
+        needs = self._describe(inst, [array.buffer.kind == "constant" for array in inputs])
+        if needs is None:
+            return self.inline(block, inst.called_computations[0], operands)
+        for result, updated in zip(results, needs.updates, strict=False):
+            (current,) = self._laid_out(block, [inputs[updated]], result.shape)
+            block.steps.append(Copy(current.buffer, result.buffer))
+            inputs[updated] = result
+        block.steps.append(
+            Run(inst, _buffers(inputs), _buffers(results), Buffer(needs.scratch), needs)
+        )
+        return results
+
+    def _laid_out(self, block: _Block, value: _Value, shape: hlo.Shape) -> _Value:
+        """The same value in the layout that `shape` asks for."""
+        arrays = []
+        for array, (_, wanted) in zip(value, shape.leaves(), strict=True):
+            if array.shape is wanted or _memory_order(array.shape) == _memory_order(wanted):
+                arrays.append(_Array(array.buffer, wanted))
+            else:
+                copy = hlo.make("copy", hlo.parameter(0, array.shape), shape=wanted)
+                arrays += self._run(block, copy, [[array]])
+        return arrays
+
+    def _loop(self, block: _Block, inst: hlo.Instruction, initial: _Value) -> _Value:
+        initial, state = self._laid_out(block, initial, inst.shape), block.fresh(inst.shape)
+        for i in _invariant_leaves(inst.attr("body")):
+            state[i] = initial[i]
+        changing = [i for i, array in enumerate(state) if array is not initial[i]]
+        block.steps += [Copy(initial[i].buffer, state[i].buffer) for i in changing]
+
+        condition = _Block()
+        predicate = _fresh(hlo.Shape.array(hlo.DType.PRED))
+        self.deliver(condition, self.inline(condition, inst.attr("condition"), [state]), predicate)
+        body = _Block(own={state[i].buffer for i in changing})
+        following = self.inline(body, inst.attr("body"), [state])
+        self.deliver(body, [following[i] for i in changing], [state[i] for i in changing])
+        block.steps.append(Loop(condition.steps, predicate[0].buffer, body.steps))
+        return state
+
+    def _branch(self, block: _Block, inst: hlo.Instruction, operands: list[_Value]) -> _Value:
+        ((selector,), *arguments), results = operands, block.fresh(inst.shape)
+        branches = []
+        for computation, argument in zip(inst.called_computations, arguments, strict=True):
+            branch = _Block()
+            self.deliver(branch, self.inline(branch, computation, [argument]), results)
+            branches.append(branch.steps)
+        block.steps.append(Branch(selector.buffer, selector.shape.dtype, branches))
+        return results
+
+    def deliver(self, block: _Block, value: _Value, targets: _Value) -> None:
+        """End a block by putting `value` in `targets`, all at once, and drop needless copies."""
+        value = self._laid_out(block, value, hlo.Shape.tuple_of(t.shape for t in targets))
+        moves = list(zip(_buffers(value), _buffers(targets), strict=True))
+        uses: dict[Buffer, list[int]] = collections.defaultdict(list)
+        for time, step in enumerate(block.steps):
+            for buffer in dict.fromkeys(map(self._find, step.buffers())):
+                uses[buffer].append(time)
+        for source, _ in moves:
+            uses[self._find(source)].append(len(block.steps))
+
+        def merge(buffer: Buffer, into: Buffer) -> None:
+            self._merged[buffer] = into
+            into.values += buffer.values
+            earlier, later = uses[into], uses.pop(buffer)
+            uses[into] = [min(earlier[:1] + later[:1]), max(earlier[-1:] + later[-1:])]
+            block.own.discard(buffer)
+
+        for time, step in enumerate(block.steps):
+            if isinstance(step, Copy):
+                source, target = self._find(step.source), self._find(step.target)
+                if source in block.own and uses[source][-1] == time:
+                    merge(target, into=source)
+        final = {target for _, target in moves}
+        for source, target in moves:
+            source = self._find(source)
+            if source in block.own and source not in final and source.size == target.size:
+                born, last_use = uses[source][0], (uses[target] or [-1])[-1]
+                if last_use < born or (
+                    last_use == born < len(block.steps)
+                    and self._may_overwrite(block.steps[born], target, source)
+                ):
+                    merge(source, into=target)
+        for time, step in enumerate(block.steps):
+            for operand, result in sorted(step.needs.overwrites) if isinstance(step, Run) else ():
+                assert isinstance(step, Run)
+                old, new = self._find(step.operands[operand]), self._find(step.results[result])
+                are_private = {old, new} <= block.own and final.isdisjoint((old, new))
+                if are_private and uses[old][-1] == time and self._may_overwrite(step, old, new):
+                    merge(new, into=old)
+        block.steps += _in_sequence({target: self._find(source) for source, target in moves})
+
+    def _may_overwrite(self, step: Step, old: Buffer, new: Buffer) -> bool:
+        if not isinstance(step, Run):
+            return False
+        results = [self._find(buffer) for buffer in step.results]
+        readers = [i for i, buffer in enumerate(step.operands) if self._find(buffer) is old]
+        return (
+            new in results
+            and old not in results
+            and all((i, results.index(new)) in step.needs.overwrites for i in readers)
+        )
+
+    def _find(self, buffer: Buffer) -> Buffer:
+        while buffer in self._merged:
+            buffer = self._merged[buffer]
+        return buffer
+
+    def resolved(self, steps: list[Step]) -> list[Step]:
+        """Name each buffer by what it was merged into, and drop the copies that do nothing."""
+        for step in walk(steps):
+            match step:
+                case Run():
+                    step.operands = list(map(self._find, step.operands))
+                    step.results = list(map(self._find, step.results))
+                case Copy():
+                    step.source, step.target = map(self._find, step.buffers())
+                case Loop():
+                    step.predicate = self._find(step.predicate)
+                    step.condition, step.body = map(self._useful, (step.condition, step.body))
+                case Branch():
+                    step.selector = self._find(step.selector)
+                    step.branches = list(map(self._useful, step.branches))
+        return self._useful(steps)
+
+    def _useful(self, steps: list[Step]) -> list[Step]:
+        def is_idle(copy: Copy) -> bool:
+            return not copy.target.size or self._find(copy.source) is self._find(copy.target)
+
+        return [step for step in steps if not (isinstance(step, Copy) and is_idle(step))]
+
+
+def _in_sequence(sources: dict[Buffer, Buffer]) -> list[Copy]:
+    """Order simultaneous copies. A source that is also overwritten is saved first."""
+    sources = {target: source for target, source in sources.items() if source is not target}
+    saved = {source: Buffer(source.size) for source in sources.values() if source in sources}
+    return [
+        *(Copy(source, spare) for source, spare in saved.items()),
+        *(Copy(saved.get(source, source), target) for target, source in sources.items()),
+    ]
+
+
+def _invariant_leaves(body: hlo.Computation) -> Iterable[int]:
+    """The leaves of a loop's state that its body hands back untouched."""
+    root, (state,) = body.root, body.parameters
+    for i, part in enumerate(root.operands if root.opcode == "tuple" else ()):
+        if part.opcode == "get-tuple-element" and (part.operands[0], part.attr("index")) == (
+            state,
+            i,
+        ):
+            span = _leaf_span(root.shape, i)
+            yield from range(span.start, span.stop)
+
+
+def _leaf_span(shape: hlo.Shape, element: int) -> slice:
+    starts = _leaf_starts(shape)
+    return slice(starts[element], starts[element + 1])
+
+
+@functools.lru_cache(maxsize=256)
+def _leaf_starts(shape: hlo.Shape) -> list[int]:
+    return [0, *itertools.accumulate(len(list(part.leaves())) for part in shape.elements)]
+
+
+def _constant(inst: hlo.Instruction) -> _Value:
+    value, literal = _fresh(inst.shape), hlo.literal_of(inst)
+    for (index, _), array in zip(inst.shape.leaves(), value, strict=True):
+        array.buffer.kind = "constant"
+        contents = functools.reduce(operator.getitem, index, literal)
+        array.buffer.contents = contents.transpose(array.shape.layout[::-1])
+    return value
+
+
+def _memory_order(shape: hlo.Shape) -> list[int]:
+    return [d for d in shape.layout if shape.dims[d] != 1]
+
+
+def _buffers(value: _Value) -> list[Buffer]:
+    return [array.buffer for array in value]

@@ -1,0 +1,1 @@
+"""Kernel generators, a module for each family of ops."""

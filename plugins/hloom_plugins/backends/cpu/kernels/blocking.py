@@ -1,0 +1,170 @@
+"""How a contraction is cut into tasks and cache blocks, and how its operands reach the tile."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import attrs
+
+from hloom import hlo
+from hloom.codegen.memory import register_type
+from hloom_plugins.backends.cpu.kernels.contraction import Contraction, locate, size, unknown
+from hloom_plugins.backends.cpu.kernels.tiles import Tile, best_tile
+from hloom_plugins.backends.cpu.machine import Machine
+
+_DEEPEST_BLOCK = 1024  # A tile's rows of `a` should stay in the first-level cache.
+_SHALLOWEST_BLOCK = 256
+_STREAMED_ROWS = 16  # Rows of an unpacked `b` that the hardware can prefetch at once.
+_WIDEST_STRIDE = 1024  # Bytes. Steps further apart than this keep evicting one another.
+_FETCHED_BYTES_PER_CYCLE = 16
+_CALL_CYCLES = 30
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+class Run(NamedTuple):
+    """The innermost depth axes, along which `a` is read in place at an even stride."""
+
+    axes: int
+    length: int
+    stride: int
+
+
+@attrs.frozen
+class Blocking:
+    contraction: Contraction
+    tile: Tile
+    run: Run | None
+    """None if `a` is packed, a tile at a time."""
+    b_stride: int | None
+    """The stride in depth at which `b` is read in place, or None if it is packed."""
+    row_blocks: int
+    column_blocks: int
+    depth_limit: int
+    cycles: float
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(size(self.contraction.rows), self.tile.rows)
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(size(self.contraction.columns), self.tile.columns)
+
+    @property
+    def run_length(self) -> int:
+        return self.run.length if self.run else size(self.contraction.depth) or 1
+
+    @property
+    def taps(self) -> int:
+        return size(self.contraction.depth) // self.run_length
+
+    @property
+    def block_taps(self) -> int:
+        """A block in depth is several whole runs, or a part of one."""
+        return _even_part(self.taps, max(self.depth_limit // self.run_length, 1))
+
+    @property
+    def block_run(self) -> int:
+        return min(ceil_div(_even_part(self.run_length, self.depth_limit), 4) * 4, self.run_length)
+
+
+def compute_type(inst: hlo.Instruction) -> hlo.DType:
+    """The type of the sums: the result's, but no narrower than a float operand's."""
+    floats = (x.dtype for x in inst.operands if x.dtype.is_float and inst.dtype.is_float)
+    return register_type(max((inst.dtype, *floats), key=lambda dtype: dtype.bits))
+
+
+def choose_blocking(machine: Machine, contraction: Contraction, *, constant_b: bool) -> Blocking:
+    dtype = compute_type(contraction.inst)
+    batch, rows, columns, depth = map(size, attrs.astuple(contraction, recurse=False)[1:5])
+    tile = best_tile(machine, dtype, rows, columns)
+    tiles, panels = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
+    run = _run_of_a(contraction, dtype)
+    b_stride = None if constant_b else _stride_of_b(contraction, tile, tiles)
+    room = machine.cache_bytes // dtype.itemsize
+    is_streamed = b_stride is not None and b_stride * dtype.itemsize > _WIDEST_STRIDE // 2
+    taps = depth // run.length if run else 1
+    tile_cycles = depth * tile.cycles + taps * tile.rows + _CALL_CYCLES + tile.size / tile.lanes * 2
+    wanted = machine.tasks(batch * tiles * panels * tile_cycles)
+
+    def blocking(row_blocks: int, column_blocks: int) -> Blocking | None:
+        height, width = ceil_div(tiles, row_blocks), ceil_div(panels, column_blocks)
+        limit = (
+            _STREAMED_ROWS if is_streamed else min(room // (width * tile.columns), _DEEPEST_BLOCK)
+        )
+        if width > 1 and limit < min(depth, _SHALLOWEST_BLOCK) and not is_streamed:
+            return None
+        if limit < depth and height * width * tile.size > room:
+            return None
+        a_bytes = height * tile.rows * depth * dtype.itemsize * (1 if run else 3)
+        b_bytes = (
+            width * tile.columns * depth * dtype.itemsize * (1 if constant_b or b_stride else 2)
+        )
+        resumed = (ceil_div(depth, limit) - 1) * (_CALL_CYCLES + tile.size / tile.lanes * 2)
+        task = height * width * (tile_cycles + resumed) + height * taps * 10
+        task += (a_bytes / max(taps, 1) ** 0.5 + b_bytes) / _FETCHED_BYTES_PER_CYCLE + 100
+        tasks = batch * row_blocks * column_blocks
+        # Threads never run quite evenly, so the last task costs a part of its time again.
+        rounds = tasks if wanted == 1 else ceil_div(tasks, min(machine.threads, wanted)) + 0.15
+        return Blocking(
+            contraction, tile, run, b_stride, row_blocks, column_blocks, limit, rounds * task
+        )
+
+    options = (blocking(r, c) for r in _block_counts(tiles) for c in _block_counts(panels))
+    return min(filter(None, options), key=lambda option: option.cycles)
+
+
+@functools.cache
+def _block_counts(items: int) -> list[int]:
+    counts = {n * 2**power for n in (2, 3) for power in range(items.bit_length())}
+    return sorted({1, items, *(count for count in counts if count < items)})
+
+
+def _even_part(total: int, limit: int) -> int:
+    """The size of the fewest equal parts that are no larger than `limit`."""
+    return ceil_div(total, ceil_div(total, limit)) if total else 1
+
+
+def _run_of_a(contraction: Contraction, dtype: hlo.DType) -> Run | None:
+    batch, row = (unknown(size(axes))[1] for axes in (contraction.batch, contraction.rows))
+    best = None
+    for axes in range(len(contraction.depth) + 1):
+        length = size(contraction.depth[len(contraction.depth) - axes :])
+        if not length:
+            break
+        var, step = unknown(length)
+        tap = unknown(size(contraction.depth) // length)[1]
+        source, offset, bounds = locate(contraction.a(batch, row, tap, step, axes))
+        stride = offset.stride(var)
+        if source.opcode != "parameter" or source.dtype is not dtype:
+            return None
+        if stride is None or not 0 <= stride * dtype.itemsize <= _WIDEST_STRIDE:
+            break
+        if any(var in bound.value.variables for bound in bounds):
+            break
+        best = Run(axes, length, stride)
+    is_scattered = best is not None and best.length == 1 and contraction.inst.opcode == "dot"
+    return None if is_scattered else best
+
+
+def _stride_of_b(contraction: Contraction, tile: Tile, tiles: int) -> int | None:
+    """`b` is not worth packing if it is hardly reused, or is nearly in packed form already."""
+    (column_var, column), (depth_var, depth) = map(
+        unknown, map(size, (contraction.columns, contraction.depth))
+    )
+    source, offset, _ = locate(contraction.b(unknown(size(contraction.batch))[1], column, depth))
+    stride = offset.stride(depth_var)
+    if source.opcode != "parameter" or source.dtype is not tile.dtype:
+        return None
+    if (
+        not stride
+        or stride < 0
+        or offset.stride(column_var) != 1
+        or size(contraction.columns) < tile.columns
+    ):
+        return None
+    return stride if tiles <= 2 or stride <= 2 * tile.columns else None

@@ -1,0 +1,115 @@
+"""The register tile: the innermost loop of every matrix product and dense convolution."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from hloom.codegen.index import Index, lanes
+from hloom.codegen.kernel import INDEX, Code, Kernel
+from hloom.codegen.memory import Buffer
+from hloom.codegen.values import POINTER
+from hloom.hlo import DType
+from hloom_plugins.backends.cpu.machine import Machine
+
+_MOST_ROWS = 12  # Each row's address takes a general register.
+_PER_CYCLE = 2  # Multiply-adds, and also loads.
+_LATENCY = 4
+_MANY = 1 << 40
+
+
+class Tile(NamedTuple):
+    dtype: DType
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def cycles(self) -> float:
+        """The time of one step in depth. Loads cost a little even where they overlap."""
+        loads = self.rows + self.vectors
+        busy = max(self.rows * self.vectors / _PER_CYCLE, loads / _PER_CYCLE, _LATENCY)
+        return busy + 0.08 * self.rows + 0.03 * self.columns * self.dtype.itemsize / 4
+
+
+def best_tile(machine: Machine, dtype: DType, rows: int, columns: int) -> Tile:
+    """The tile that covers a result of this size soonest."""
+    width = min(machine.lanes(dtype), 1 << (columns - 1).bit_length())
+    tiles = (
+        Tile(dtype, height, vectors, width)
+        for vectors in range(1, 9)
+        for height in range(1, min((machine.registers - 1) // vectors - 1, _MOST_ROWS, rows) + 1)
+    )
+    return min(tiles, key=lambda t: -(-rows // t.rows) * -(-columns // t.columns) * t.cycles)
+
+
+class Multiplier(NamedTuple):
+    """Multiplies rows of `a` by a panel of `b`, whose steps in depth lie the given strides apart.
+
+    The depth comes as several taps of one run each. A table holds the address of each row's run
+    for each tap, which is how windows and padding cost nothing in the inner loop.
+    """
+
+    tile: Tile
+    a_stride: int
+    b_stride: int
+    unroll: int
+    """Divides the length of every run."""
+
+    def __call__(
+        self,
+        table: Buffer,
+        b: Buffer,
+        c: Buffer,
+        taps: Index | int,
+        run: Index | int,
+        resume: Index | int = 0,
+    ) -> None:
+        """Store the product in `c`, row by row, or add it if `resume` is not 0."""
+        k = c.pointer.kernel
+        counts = (k.value(taps), k.value(run) // self.unroll, k.value(resume))
+        k.call(k.code.shared(_define, self), table.pointer, b.pointer, c.pointer, *counts)
+
+
+def unroll_for(*runs: int) -> int:
+    return next(n for n in (4, 3, 2, 1) if all(run % n == 0 for run in runs))
+
+
+def _define(code: Code, multiplier: Multiplier) -> str:
+    with code.function("multiply_tile", [POINTER] * 3 + [INDEX] * 3) as k:
+        _emit(k, multiplier)
+    return str(k.name)
+
+
+def _emit(k: Kernel, multiplier: Multiplier) -> None:
+    tile, a_stride, b_stride, unroll = multiplier
+    table, c = Buffer(k.arguments[0], POINTER), Buffer(k.arguments[2], tile.dtype)
+    taps, steps, resume = k.arguments[3:]
+    columns = [lanes(tile.lanes) + start for start in range(0, tile.columns, tile.lanes)]
+    places = [(i, j) for i in range(tile.rows) for j in columns]
+    sums = {place: k.variable(k.constant(0, tile.dtype, tile.lanes)) for place in places}
+    panel = k.variable(k.arguments[1])
+
+    with k.when(resume.differs(0)):
+        for (i, j), total in sums.items():
+            total.value = c[j + i * tile.columns]
+    with k.loop(k.bind(taps, 0, _MANY)) as tap:
+        rows = [Buffer(table[tap * tile.rows + i], tile.dtype) for i in range(tile.rows)]
+        with k.loop(k.bind(steps, 1, _MANY)) as step:
+            b = Buffer(panel.value, tile.dtype)
+            for p in range(unroll):
+                b_row = {j: b[j + p * b_stride] for j in columns}
+                for i, row in enumerate(rows):
+                    a = row[(step * unroll + p) * a_stride]
+                    for j in columns:
+                        sums[i, j].value = k.fma(a, b_row[j], sums[i, j].value)
+            panel.value = b.address(unroll * b_stride)
+    for (i, j), total in sums.items():
+        c[j + i * tile.columns] = total.value

@@ -1,0 +1,65 @@
+"""The facts about a processor that kernels are shaped by."""
+
+from __future__ import annotations
+
+import os
+
+import attrs
+
+import hloom
+from hloom import hlo
+from hloom.codegen import native
+
+MOST_THREADS = 256
+_TASK_CYCLES = 12_000  # Handing a task to another thread costs a tenth of this.
+_TASKS_PER_THREAD = 8  # Enough for a thread that is ahead to relieve one that is behind.
+
+# LLVM switches off, with each feature, all those that build on it.
+_FIRST_FEATURES_BEYOND = {
+    "SSE4_2": "-avx",
+    "AVX": "-avx2,-fma",
+    "AVX2": "-avx512f",
+}
+
+
+@attrs.frozen
+class Machine:
+    target: native.Target
+    vector_bytes: int
+    registers: int
+    """How many vector registers there are."""
+    cache_bytes: int
+    """How much of a core's own cache a kernel may count on for data that it reuses."""
+    threads: int
+
+    @staticmethod
+    def from_flags(flags: hloom.Flags) -> Machine:
+        target = native.host()
+        if target.is_x86 and flags.xla_cpu_max_isa in _FIRST_FEATURES_BEYOND:
+            removed = _FIRST_FEATURES_BEYOND[flags.xla_cpu_max_isa]
+            target = target._replace(features=f"{target.features},{removed}")
+        return Machine.describe(target, available_cores() if flags.xla_cpu_parallel else 1)
+
+    @staticmethod
+    def describe(target: native.Target, threads: int) -> Machine:
+        if target.has("avx") and target.has("avx2") and target.has("avx512f"):
+            return Machine(target, 64, 32, 512 << 10, threads)
+        if target.has("avx"):
+            return Machine(target, 32, 16, 256 << 10, threads)
+        return Machine(target, 16, 16 if target.is_x86 else 32, 256 << 10, threads)
+
+    def lanes(self, dtype: hlo.DType) -> int:
+        """The elements in one vector. Types narrower than f32 are computed as wide as it is."""
+        return self.vector_bytes // max(dtype.itemsize, 4)
+
+    def tasks(self, cycles: float) -> int:
+        """How many tasks to divide so much work into."""
+        wanted = min(int(cycles // _TASK_CYCLES), self.threads * _TASKS_PER_THREAD)
+        if self.threads == 1 or wanted < 2:
+            return 1
+        return wanted if wanted < self.threads else wanted - wanted % self.threads
+
+
+def available_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MOST_THREADS)

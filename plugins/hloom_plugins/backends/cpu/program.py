@@ -1,0 +1,167 @@
+"""The one native function that runs a whole plan, loops and branches included.
+
+Kernels find their buffers through *slots*, a table of addresses at the start of the arena. A call
+fills in only its parameters and results; the other slots are set when an arena is made. A program
+keeps one arena between calls, and a call that finds it in use makes another.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+from hloom import runtime
+from hloom.codegen.kernel import INDEX, Code, Kernel
+from hloom.codegen.memory import Buffer
+from hloom.codegen.values import POINTER, Value
+from hloom.hlo import DType
+from hloom_plugins.backends.cpu import float_mode
+from hloom_plugins.backends.cpu.machine import Machine
+from hloom_plugins.backends.cpu.site import KERNEL_PARAMETERS, Launch, slot_address
+
+SPARE_ARENA, POOL, FIRST_SLOT = range(3)
+"""The words of a program's context. For each slot there follows an address or an arena offset."""
+
+_HUGE_PAGE = 2 << 20
+_MADV_HUGEPAGE = 14
+_STEPS_PER_BLOCK = 16
+
+
+class Program:
+    """Emits `run(context, buffers)`, and `prepare(context, buffers)` for its constants."""
+
+    def __init__(self, code: Code, machine: Machine, plan: runtime.Plan, *, flush: bool) -> None:
+        self._code, self._machine, self._flush = code, machine, flush
+        self.runs = [step for step in runtime.walk(plan.steps) if isinstance(step, runtime.Run)]
+        self.prepared = {
+            run: runtime.Buffer(size, "constant")
+            for run in self.runs
+            if (size := run.needs.kernel.sizes["prepared"])
+        }
+        kinds = ("parameter", "result", "constant", "temporary")
+        self.slots = sorted(
+            [*plan.buffers, *self.prepared.values()], key=lambda b: kinds.index(b.kind)
+        )
+        self._slot = {buffer: number for number, buffer in enumerate(self.slots)}
+        self._passed = sum(b.kind in ("parameter", "result") for b in self.slots)
+        self._fixed = sum(b.kind != "temporary" for b in self.slots)
+        self._panel_bytes = max((run.needs.kernel.sizes["panel"] for run in self.runs), default=0)
+        self._panels = runtime.aligned(8 * len(self.slots))
+        self._temporaries = self._panels + self._panel_bytes * machine.threads
+        self.arena_size = self._temporaries + plan.arena_size
+
+        with code.function("steps", [POINTER, POINTER]) as k:
+            self._emit_steps(k, plan.steps)
+        self._emit_entry("run", k.name, self._passed)
+        if self.prepared:
+            with code.function("preparations", [POINTER, POINTER]) as k:
+                for run in self.prepared:
+                    self._emit_run(k, run, preparing=True)
+            self._emit_entry("prepare", k.name, 0)
+
+    def _emit_entry(self, name: str, steps: str, passed: int) -> None:
+        with self._code.function(name, [POINTER, POINTER], DType.S32, exported=True) as k:
+            context, null = Buffer(k.arguments[0], POINTER), k.constant(0, POINTER)
+            arena = k.variable(context.update_atomic("xchg", SPARE_ARENA, null))
+            with k.when(arena.value.equals(null)):
+                arena.value = self._emit_new_arena(k, context)
+            slots, target = Buffer(arena.value, POINTER), self._machine.target
+            with k.when(slots.pointer.differs(null)):
+                _copy(k, slots.pointer, k.arguments[1], k.constant(8 * passed))
+                mode = float_mode.read(k, target)
+                float_mode.write(k, target, float_mode.flushing(target, mode, flush=self._flush))
+                k.call(steps, slots.pointer, context[POOL])
+                float_mode.write(k, target, mode)
+                k.call("free", context.update_atomic("xchg", SPARE_ARENA, slots.pointer))
+            k.finish(slots.pointer.equals(null).to(DType.S32))
+
+    def _emit_new_arena(self, k: Kernel, context: Buffer) -> Value:
+        is_huge = self.arena_size >= _HUGE_PAGE and "linux" in self._machine.target.triple
+        alignment = _HUGE_PAGE if is_huge else runtime.aligned(1)
+        size = k.constant((self.arena_size // alignment + 1) * alignment)
+        arena = k.call("aligned_alloc", k.constant(alignment), size, result=POINTER)
+        slots, offsets = Buffer(arena, POINTER), Buffer(context.pointer, INDEX)
+        with k.when(arena.differs(0)):
+            if is_huge:
+                k.call("madvise", arena, size, k.constant(_MADV_HUGEPAGE, DType.S32))
+            _copy(k, arena, context.address(FIRST_SLOT), k.constant(8 * self._fixed))
+            with k.loop(self._fixed, len(self.slots)) as slot:
+                offset = offsets[slot + FIRST_SLOT] + self._temporaries
+                slots[slot] = Buffer(arena, DType.U8).address(offset)
+        return arena
+
+    def _emit_steps(self, k: Kernel, steps: Sequence[runtime.Step]) -> None:
+        for count, step in enumerate(steps, 1):
+            if count % _STEPS_PER_BLOCK == 0:
+                k.break_block()
+            match step:
+                case runtime.Run():
+                    self._emit_run(k, step)
+                case runtime.Copy():
+                    self._emit_copy(k, step)
+                case runtime.Loop():
+                    with k.repeat() as continue_if:
+                        self._emit_steps(k, step.condition)
+                        continue_if(Buffer(self._address(k, step.predicate), DType.PRED)[0])
+                        self._emit_steps(k, step.body)
+                case runtime.Branch():
+                    self._emit_branch(k, step)
+
+    def _emit_branch(self, k: Kernel, step: runtime.Branch) -> None:
+        selector = Buffer(self._address(k, step.selector), step.dtype)[0]
+        chosen = (~selector if step.dtype is DType.PRED else selector).to(DType.U32)
+        chosen = k.minimum(chosen, len(step.branches) - 1)
+        for number, branch in enumerate(step.branches):
+            with k.when(chosen.equals(number)):
+                self._emit_steps(k, branch)
+
+    def _emit_run(self, k: Kernel, run: runtime.Run, *, preparing: bool = False) -> None:
+        buffers = [*run.buffers(), self.prepared.get(run, run.scratch)]
+        launches = [each for each in run.needs.kernel.launches if each.prepares == preparing]
+        self._emit_launches(k, launches, buffers)
+
+    def _emit_copy(self, k: Kernel, copy: runtime.Copy) -> None:
+        size = copy.target.size
+        if (tasks := self._machine.tasks(size / 16)) > 1:
+            function = self._code.shared(_define_copy, size, tasks)
+            self._emit_launches(
+                k, [Launch(function, tasks, min(tasks, self._machine.threads))], copy.buffers()
+            )
+        else:
+            _copy(k, self._address(k, copy.target), self._address(k, copy.source), k.constant(size))
+
+    def _emit_launches(
+        self, k: Kernel, launches: Sequence[Launch], buffers: Sequence[runtime.Buffer]
+    ) -> None:
+        slots, parallel = k.arguments
+        numbers = struct.pack(f"{len(buffers)}I", *(self._slot[buffer] for buffer in buffers))
+        operands = k.address_of(self._code.data(numbers))
+        panels = Buffer(slots, DType.U8).address(self._panels)
+        for function, tasks, threads, _ in launches:
+            if threads == 1:
+                with k.loop(tasks) as task:
+                    k.call(function, slots, operands, k.value(task), panels)
+            else:
+                job = (
+                    k.constant(tasks),
+                    panels,
+                    k.constant(self._panel_bytes),
+                    k.constant(threads),
+                )
+                k.call(parallel, k.address_of(function), slots, operands, *job)
+
+    def _address(self, k: Kernel, buffer: runtime.Buffer) -> Value:
+        return Buffer(k.arguments[0], POINTER)[self._slot[buffer]]
+
+
+def _define_copy(code: Code, size: int, tasks: int) -> str:
+    with code.function("copy", KERNEL_PARAMETERS) as k:
+        task = k.bind(k.arguments[2], 0, tasks - 1)
+        start, stop = task * size // tasks, (task + 1) * size // tasks
+        source, target = (Buffer(slot_address(k, i), DType.U8).address(start) for i in range(2))
+        _copy(k, target, source, k.value(stop - start))
+    return str(k.name)
+
+
+def _copy(k: Kernel, target: Value, source: Value, size: Value) -> None:
+    k.call("llvm.memcpy.p0.p0.i64", target, source, size, k.constant(0, DType.PRED))

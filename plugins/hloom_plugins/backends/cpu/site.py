@@ -1,0 +1,136 @@
+"""What a kernel generator is given, and what it leaves behind."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from hloom import hlo, runtime
+from hloom.codegen import indexing
+from hloom.codegen.accesses import Accesses
+from hloom.codegen.elements import Elements
+from hloom.codegen.kernel import INDEX, Code, Kernel
+from hloom.codegen.memory import Buffer
+from hloom.codegen.values import POINTER, Value
+from hloom_plugins.backends.cpu.machine import Machine
+
+KERNEL_PARAMETERS = (POINTER, POINTER, INDEX, POINTER)
+"""The program's table of addresses, the kernel's indices into it, the task, the thread's panel."""
+
+Space = Literal["scratch", "panel", "prepared"]
+"""Memory for one run of a kernel; for one thread; and for what is derived from constants once."""
+
+
+class Launch(NamedTuple):
+    function: str
+    tasks: int
+    threads: int
+    prepares: bool = False
+    """Whether it reads only constants, and so runs once, when the program is loaded."""
+
+
+class Region(NamedTuple):
+    space: Space
+    offset: int
+    dtype: hlo.DType
+
+
+class Site:
+    """One computation to generate a kernel for: a fusion's, or one made of a lone instruction."""
+
+    def __init__(
+        self,
+        code: Code,
+        machine: Machine,
+        name: str,
+        body: hlo.Computation,
+        constants: Sequence[bool],
+    ) -> None:
+        self.code, self.machine, self.body = code, machine, body
+        self.name = re.sub(r"[^A-Za-z0-9_]", "_", name)[:60]
+        self.results = body.root.operands if body.root.opcode == "tuple" else (body.root,)
+        self.constants = {p for p, known in zip(body.parameters, constants, strict=True) if known}
+        """The parameters whose values never change."""
+        self.launches: list[Launch] = []
+        self.sizes: dict[Space, int] = {"scratch": 0, "panel": 0, "prepared": 0}
+        self.updates: tuple[int, ...] = ()
+        self.overwrites: set[tuple[int, int]] = set()
+
+    @property
+    def lanes(self) -> int:
+        """The vector width that suits the widest type in the computation."""
+        arrays = (leaf for x in self.body.instructions for _, leaf in x.shape.leaves() if leaf.rank)
+        return min((self.machine.lanes(leaf.dtype) for leaf in arrays), default=1)
+
+    @property
+    def needs(self) -> runtime.Needs:
+        return runtime.Needs(self, self.sizes["scratch"], self.updates, frozenset(self.overwrites))
+
+    def reserve(self, space: Space, dtype: hlo.DType, count: int) -> Region:
+        region = Region(space, self.sizes[space], dtype)
+        self.sizes[space] += runtime.aligned(count * dtype.itemsize)
+        return region
+
+    def allow_overwriting(self, accesses: Accesses, root: hlo.Instruction) -> None:
+        """Let `root`, which is stored last, replace an operand that is read only at its position."""
+        if not root.shape.is_array:
+            return
+        own = [indexing.memory_offset(root.shape, accesses.position)]
+        result = sum(len(list(x.shape.leaves())) for x in self.results[: self.results.index(root)])
+        for number, x in enumerate(self.body.parameters):
+            if (x.shape.size, x.dtype.bits) == (root.shape.size, root.dtype.bits):
+                offsets = [
+                    indexing.memory_offset(x.shape, p) for p in accesses.positions.get(x, ())
+                ]
+                if offsets == own:
+                    self.overwrites.add((number, result))
+
+    @contextlib.contextmanager
+    def launch(self, tasks: int, *, cycles: float = 1e9, prepares: bool = False) -> Iterator[Frame]:
+        """Emit a function that is called once for each task, after the earlier launches end.
+
+        If all of it takes few `cycles`, one thread runs every task.
+        """
+        with self.code.function(f"kernel_{self.name}", KERNEL_PARAMETERS) as k:
+            yield Frame(self, k, tasks)
+        threads = min(
+            self.machine.threads, self.machine.tasks(cycles * self.machine.threads), tasks
+        )
+        self.launches.append(Launch(k.name, tasks, threads, prepares))
+
+
+class Frame:
+    """The inside of one launch: its task and its buffers."""
+
+    def __init__(self, site: Site, k: Kernel, tasks: int) -> None:
+        self.site, self.k = site, k
+        self.task = k.bind(k.arguments[2], 0, tasks - 1)
+        self._slots = 0
+        self.inputs = {x: self._next(x.shape, readonly=True) for x in site.body.parameters}
+        self.outputs = {x: [self._next(s) for _, s in x.shape.leaves()] for x in site.results}
+
+    def elements(self, accesses: Accesses, *, storing: bool = True) -> Elements:
+        outputs = self.outputs if storing else {}
+        return Elements(self.k, accesses, self.inputs, outputs, self.site.lanes)
+
+    def __getitem__(self, region: Region) -> Buffer:
+        if region.space == "panel":
+            start = self.k.arguments[3]
+        else:
+            start = slot_address(self.k, self._slots + (region.space == "prepared"))
+        return Buffer(Buffer(start, hlo.DType.U8).address(region.offset), region.dtype)
+
+    def _next(self, shape: hlo.Shape, *, readonly: bool = False) -> Buffer:
+        self._slots += 1
+        return Buffer(
+            slot_address(self.k, self._slots - 1), shape.dtype, shape.size, readonly=readonly
+        )
+
+
+def slot_address(k: Kernel, number: int) -> Value:
+    """The address of a kernel's operand; its results, scratch and prepared data follow those."""
+    slots, operands = k.arguments[:2]
+    slot = Buffer(operands, hlo.DType.U32, readonly=True)[number]
+    return Buffer(slots, POINTER, readonly=True)[k.bind(slot, 0, 1 << 32)]
