@@ -55,7 +55,7 @@ else:
         "runtime.executable": "Executable",
     }
     _HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}
-    __all__ = ["hlo", *_HOMES]
+    __all__ = ["hlo", *_HOMES]  # noqa: PLE0604
 
     def __getattr__(name: str) -> object:
         if name == "hlo":

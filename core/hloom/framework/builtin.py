@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from hloom import hlo
 from hloom.framework.hookspecs import hookimpl
 from hloom.framework.logging import Levels
+from hloom.hlo.verifier import check_module
 
 if TYPE_CHECKING:
     from hloom.framework.flags import Flags
@@ -48,4 +49,6 @@ def hloom_add_passes(passes: Passes) -> None:
 
 def verify(module: hlo.Module, changed: Sequence[hlo.Computation]) -> None:
     """Check that the module is valid HLO."""
-    hlo.verify(module, changed)
+    for computation in changed:
+        hlo.verify_computation(computation)
+    check_module(module)

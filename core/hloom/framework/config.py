@@ -55,7 +55,7 @@ class Pipeline:
         return found
 
     def spliced(self, replace: Callable[[Step], Iterable[Step] | None]) -> Pipeline:
-        """Put `replace(step)` in each step's place, or where that is None keep it and look inside."""
+        """Put `replace(step)` in each step's place. None keeps the step, and looks inside it."""
         steps: list[Step] = []
         for step in self.steps:
             if (new := replace(step)) is not None:

@@ -67,8 +67,7 @@ class ConfigReader:
     def _locate(self, config: PathLike, folder: Path) -> Path:
         """Anything with a slash or a YAML suffix is a path, and the rest are names."""
         if isinstance(config, str) and not (config.endswith((".yaml", ".yml")) or "/" in config):
-            if config in self._plugins.configs or not os.path.isfile(folder / config):
-                return self._plugins.configs[config]
+            return self._plugins.configs[config]
         path = folder / os.path.expanduser(config)
         if not os.path.exists(path):
             raise HloomError(f"there is no config file {path}")

@@ -101,20 +101,21 @@ class Plugins:
             return
         if self._manager.has_plugin(name):
             raise PluginError("another plugin has the same name")
-        for attribute in dir(plugin):
-            if attribute.startswith("hloom_") and attribute in vars(hookspecs):
-                if self._manager.parse_hookimpl_opts(plugin, attribute) is None:
-                    raise PluginError(f"{attribute} lacks the decorator @hloom.hookimpl")
+        for hook in self._specified_hooks():
+            if hasattr(plugin, hook) and self._manager.parse_hookimpl_opts(plugin, hook) is None:
+                raise PluginError(f"{hook} lacks the decorator @hloom.hookimpl")
         try:
             self._manager.register(plugin, name)
         except pluggy.PluginValidationError as error:
             raise PluginError("; ".join(str(error).splitlines())) from None
 
+    def _specified_hooks(self) -> list[str]:
+        return [name for name, caller in vars(self.hooks).items() if caller.has_spec()]
+
     def _check_hook_names(self) -> None:
-        callers: dict[str, pluggy.HookCaller] = vars(self.hooks)
-        known = [name for name, caller in callers.items() if caller.has_spec()]
-        for name in callers.keys() - known:
-            for impl in callers[name].get_hookimpls():
+        known = self._specified_hooks()
+        for name in vars(self.hooks).keys() - known:
+            for impl in getattr(self.hooks, name).get_hookimpls():
                 if not impl.optionalhook:
                     raise PluginError(
                         f"plugin '{impl.plugin_name}': unknown hook '{name}'"
@@ -167,5 +168,5 @@ def _run_file(path: Path, source: bytes) -> ModuleType:
     module = ModuleType(f"hloom_plugin_files.{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # Dataclasses and pickle look their module up here.
-    exec(compile(source, path, "exec", dont_inherit=True), vars(module))  # noqa: S102
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     return module

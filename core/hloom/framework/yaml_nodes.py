@@ -122,7 +122,7 @@ def _convert(root: yaml.Node, file: str) -> Node:
         empty = Node(None, f"{file}:{node.start_mark.line + 1}" if node.start_mark else file)
         if depth > MAX_DEPTH or count > MAX_NODES:
             raise empty.error(
-                f"a config may nest {MAX_DEPTH} deep and hold {MAX_NODES:,} values, aliases included"
+                f"the limits are a depth of {MAX_DEPTH} and {MAX_NODES:,} values, aliases included"
             )
         if not node.tag.startswith("tag:yaml.org,2002:") or "python/" in node.tag:
             raise empty.error(f"a config takes no tags, such as {node.tag}")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import abc
+import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from hloom import hlo
-    from hloom.runtime.plan import Plan
+    from hloom.runtime.arguments import Checker
+    from hloom.runtime.planner import Plan
 
 
 class NativeEntry(NamedTuple):
@@ -38,7 +40,17 @@ class Executable(abc.ABC):
 
     @abc.abstractmethod
     def run(self, arguments: list[Any]) -> Any:
-        """Compute the result from arguments that are known to fit the signature."""
+        """Compute the result from NumPy arrays, and tuples of them, that fit the signature.
+
+        They are in the machine's byte order, but may be strided, unaligned or read-only.
+        """
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.run(list(arguments))
+        """Return an array, or tuples that mirror the root's shape."""
+        return self.run(self._checker.checked(arguments))
+
+    @functools.cached_property
+    def _checker(self) -> Checker:
+        from hloom.runtime.arguments import Checker  # Imports NumPy.
+
+        return Checker(self.module)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import hloom
 import hloom_configs
+
+import hloom
 
 
 @hloom.hookimpl

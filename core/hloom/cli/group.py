@@ -1,0 +1,74 @@
+"""The top of the command line: finding subcommands, and turning errors into one message."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from hloom.cli import listings, modules
+from hloom.cli.options import EARLY_PLUGINS, plugin_option
+from hloom.errors import HloomError
+from hloom.framework.plugins import Plugins
+from hloom.framework.registries import Commands
+
+_BUILT_IN = (modules.run, modules.opt, listings.flags, listings.passes, listings.config)
+
+
+class _Group(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            try:
+                return super().main(*args, **kwargs)
+            except HloomError as error:
+                click.echo(f"error: {error}", err=True)
+                sys.exit(1)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except HloomError as error:
+            if ctx.params["traceback"]:
+                import traceback
+
+                traceback.print_exception(error)
+            raise
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self._all_commands(ctx))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # A built-in command must start even if a plugin is broken, to be given `-p no:NAME`.
+        return self.commands.get(cmd_name) or self._all_commands(ctx).get(cmd_name)
+
+    def _all_commands(self, ctx: click.Context) -> dict[str, click.Command]:
+        commands = Commands()
+        commands.owner = "hloom"
+        for command in _BUILT_IN:
+            commands.add(command)
+        Plugins.including(ctx.meta.get(EARLY_PLUGINS, ())).add_commands(commands)
+        return commands.entries
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    click.echo(f"warning: {message}", err=True)
+
+
+def _remember_plugins(ctx: click.Context, _: click.Parameter, plugins: tuple[str, ...]) -> None:
+    ctx.meta[EARLY_PLUGINS] = plugins
+
+
+@click.group(
+    "hloom",
+    cls=_Group,
+    commands=_BUILT_IN,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@plugin_option(is_eager=True, expose_value=False, callback=_remember_plugins)
+@click.option("--traceback", is_flag=True, help="Show where in the code an error arose.")
+@click.version_option(package_name="hloom", message="hloom %(version)s")
+def main(traceback: bool) -> None:
+    """Optimize, compile and run XLA's HLO."""

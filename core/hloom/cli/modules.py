@@ -1,0 +1,86 @@
+"""The subcommands that take a module: `run` and `opt`."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+import click
+
+from hloom import evaluator
+from hloom.cli.options import session_command
+from hloom.errors import HloomError
+from hloom.files import write_whole
+from hloom.framework.blame import located
+from hloom.framework.session import Session
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@session_command
+@click.argument("file", type=_PATH)
+@click.option(
+    "--inputs",
+    type=_PATH,
+    metavar="IN.npz",
+    multiple=True,
+    help="Arrays by parameter name, or as arr_0, arr_1, ...  May be repeated.",
+)
+@click.option(
+    "--seed", type=click.IntRange(0), default=0, help="Seeds the random inputs, without --inputs."
+)
+@click.option(
+    "-o", "--output", type=_PATH, metavar="OUT.npz", help="Save the results as arr_0, arr_1, ..."
+)
+@click.option("--check", is_flag=True, help="Compare the results with the interpreter's.")
+def run(
+    session: Session,
+    file: Path,
+    inputs: tuple[Path, ...],
+    seed: int,
+    output: Path | None,
+    check: bool,
+) -> None:
+    """Compile a module, run it and summarize its results."""
+    from hloom.cli import arrays  # Imports NumPy.
+
+    module = session.load(file)
+    given = arrays.read_arguments(inputs, module) if inputs else None
+    start = time.perf_counter()
+    program = session.compile(module)
+    compile_seconds = time.perf_counter() - start
+    arguments = evaluator.random_arguments(module, seed) if given is None else given
+    start = time.perf_counter()
+    result = program(*arguments)
+    run_seconds = time.perf_counter() - start
+
+    source = f" on random inputs (seed {seed})" if arguments and not inputs else ""
+    click.echo(
+        f"{module.name}: compiled for {session.config.backend} in {compile_seconds:.2f} s, "
+        f"ran{source} in {run_seconds * 1e3:.2f} ms",
+        err=True,
+    )
+    results = arrays.named_results(result, module.entry.root.shape)
+    for name, array in results.items():
+        click.echo(arrays.summary(name, array))
+    if check:
+        with located("--check"):
+            expected = evaluator.evaluate(module, *arguments)
+        if problem := evaluator.mismatch(result, expected):
+            raise HloomError(f"the results differ from the interpreter's: {problem}")
+        click.echo("check passed: the results match the interpreter's")
+    if output:
+        arrays.write(output, results)
+
+
+@session_command
+@click.argument("file", type=_PATH)
+@click.option("-o", "--output", type=_PATH, metavar="OUT.hlo", help="Write to a file instead.")
+def opt(session: Session, file: Path, output: Path | None) -> None:
+    """Print a module after the passes."""
+    text = str(session.optimize(session.load(file))).rstrip("\n") + "\n"
+    if output:
+        with write_whole(output) as stream:
+            stream.write(text.encode())
+    else:
+        click.echo(text.encode(), nl=False)

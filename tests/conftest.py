@@ -1,0 +1,70 @@
+"""Fixtures for every area."""
+
+import types
+
+import pytest
+from click.testing import CliRunner
+
+import hloom
+from hloom.cli import main
+
+_REDUNDANT = """HloModule redundant
+
+ENTRY main {
+  x = f32[4] parameter(0)
+  y = f32[4] parameter(1)
+  a = f32[4] add(x, y)
+  b = f32[4] add(x, y)
+  unused = f32[4] sine(x)
+  ROOT product = f32[4] multiply(a, b)
+}
+"""
+
+
+@pytest.fixture(autouse=True)
+def _no_flags_from_the_shell(monkeypatch):
+    monkeypatch.delenv("HLOOM_FLAGS", raising=False)
+
+
+@pytest.fixture
+def redundant():
+    """A module with work for both `cse` and `dce`."""
+    return hloom.parse(_REDUNDANT)
+
+
+@pytest.fixture
+def make_plugin():
+    """Build a plugin from passes by name, flags' defaults by name, and any other hooks."""
+
+    def make(name="mine", passes=None, flags=None, **hooks):
+        offered_passes, offered_flags = passes or {}, flags or {}
+
+        def hloom_add_passes(passes):
+            for pass_name, function in offered_passes.items():
+                passes.add(pass_name, function)
+
+        def hloom_add_flags(flags):
+            for flag, default in offered_flags.items():
+                flags.add(flag, default=default, help="For a test.")
+
+        plugin = types.ModuleType(name)
+        hooks = {"hloom_add_passes": hloom_add_passes, "hloom_add_flags": hloom_add_flags} | hooks
+        for hook, function in hooks.items():
+            setattr(plugin, hook, hloom.hookimpl(function))
+        return plugin
+
+    return make
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Run `hloom WORDS...` in a folder that holds only redundant.hlo, and check its exit code."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "redundant.hlo").write_text(_REDUNDANT)
+
+    def run(*words, exit_code=0):
+        result = CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
+        assert result.exit_code == exit_code, result.output
+        return result
+
+    return run

@@ -1,0 +1,57 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from loguru import logger
+
+import hloom
+from hloom.framework.logging import Levels
+
+
+@pytest.fixture
+def messages():
+    lines = []
+    sink = logger.add(lambda line: lines.append(line.record["message"]))
+    yield lines
+    logger.remove(sink)
+
+
+@pytest.mark.parametrize(
+    ("text", "level"),
+    [("", 0), ("2", 2), ("dead_code=3", 3), ("dead-code=3", 3), ("passes=4", 4), ("code=3", 0), ("2,passes=1", 2)],
+)  # fmt: skip
+def test_a_module_is_named_by_any_part_of_its_path(text, level):
+    assert Levels(text).of("plugins.passes.dead_code") == level
+
+
+def test_silent_unless_a_flag_asks(messages, redundant):
+    hloom.optimize(redundant, ["cse"], flags={"vlog": "pipeline=1"})
+    hloom.optimize(redundant, ["cse"])
+    (message,) = messages
+    assert message.startswith("Ran main/cse in ")
+
+
+def test_levels_go_by_module(messages, redundant):
+    hloom.optimize(redundant, ["cse"], flags={"vlog": "graph=10"})
+    (message,) = messages
+    assert message.startswith("Replacing instruction")
+
+
+def test_arguments_are_formatted_only_when_shown_and_stay_text(messages):
+    class Costly:
+        def __str__(self):
+            raise AssertionError
+
+    with hloom.log_levels("1"):
+        hloom.vlog(2, "{}", Costly())
+        hloom.vlog(1, "got {}", "<red>{0}</b>")
+    assert messages == ["got <red>{0}</b>"]
+
+
+def test_the_environment_sets_levels_for_the_whole_process():
+    code = "import hloom; hloom.vlog(1, 'shown'); hloom.vlog(2, 'hidden')"
+    env = os.environ | {"HLOOM_VLOG": "1"}
+    done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, check=True)
+    assert b"shown" in done.stderr
+    assert b"hidden" not in done.stderr
