@@ -47,8 +47,8 @@ class _CommandWithFlags(click.Command):
             for word in flags:
                 if "=" not in word and "extra argument" in error.message:
                     hint = suggestion(word, options) or f"; give a flag's value as {word}=VALUE"
-                    error.message += f": {word} is no option of this command{hint}"
-                    break
+                    message = f"{error.message}: {word} is no option of this command{hint}"
+                    raise click.UsageError(message, ctx) from None
             raise
 
 

@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 from hloom.errors import HloomError
 from hloom.files import read_text
 from hloom.framework.blame import located
-from hloom.framework.flags import Assignment
+from hloom.framework.flags import Assignment, Flags
 
 XLA_VARIABLE = "XLA_FLAGS"
 HLOOM_VARIABLE = "HLOOM_FLAGS"
@@ -38,7 +38,7 @@ def assignment(word: str, source: str) -> Assignment:
     return Assignment(name, value if equals else None, source)
 
 
-def from_environment(known: Container[str]) -> Iterator[Assignment]:
+def from_environment(known: Flags) -> Iterator[Assignment]:
     """Yield what the two variables set, weakest first. XLA's own flags are passed over."""
     for word in _words(XLA_VARIABLE):
         found = assignment(word, XLA_VARIABLE)

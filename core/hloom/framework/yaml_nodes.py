@@ -104,7 +104,8 @@ def _parse(text: str, file: str) -> Node:
         mark = error.problem_mark
         place = f"{file}:{mark.line + 1}:{mark.column + 1}" if mark else file
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        raise HloomError(f"{place}: bad YAML: {problem}") from None
+        hint = "; indent with spaces, not tabs" if "'\\t'" in problem else ""
+        raise HloomError(f"{place}: bad YAML: {problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         line = trimmed.count("\n", 0, error.position) + 1
         raise HloomError(f"{file}:{line}: bad YAML: {error.reason}") from None
