@@ -137,7 +137,7 @@ def _coerce_window(window: Iterable[Iterable[int]]) -> tuple[WindowDim, ...]:
     return tuple(dim._replace(reversed=_coerce_bool(dim.reversed)) for dim in dims)
 
 
-_ROLES = "bf", "io", "bf"
+_ROLES = ("b", "f"), ("i", "o"), ("b", "f")
 
 
 def _read_labels(text: str) -> ConvDims:
@@ -150,7 +150,7 @@ def _read_labels(text: str) -> ConvDims:
 
 
 def _write_labels(dims: ConvDims) -> str:
-    def part(roles: str, first: Any, second: Any, spatial: Any) -> str:
+    def part(roles: tuple[str, str], first: Any, second: Any, spatial: Any) -> str:
         labels = [
             (first, roles[0]),
             (second, roles[1]),

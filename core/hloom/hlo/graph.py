@@ -77,8 +77,8 @@ class Instruction:
         self._operand_tuple: tuple[Instruction, ...] | None = None
         self._users: dict[Instruction, list[int]] = {}
         self._attrs = dict(attrs or ())
-        self._after: tuple[Instruction, ...] = ()
-        self._before: tuple[Instruction, ...] = ()
+        self._after: dict[Instruction, None] = {}
+        self._before: dict[Instruction, None] = {}
         self._computation: Computation | None = None
         self._name = name or opcode
         self.metadata = metadata
@@ -122,7 +122,7 @@ class Instruction:
     @property
     def predecessors(self) -> tuple[Instruction, ...]:
         """All that must run first: the operands, then the control predecessors."""
-        return self.operands + self._after
+        return (*self._operands, *self._after)
 
     @property
     def users(self) -> KeysView[Instruction]:
@@ -131,11 +131,11 @@ class Instruction:
 
     @property
     def control_predecessors(self) -> tuple[Instruction, ...]:
-        return self._after
+        return tuple(self._after)
 
     @property
     def control_successors(self) -> tuple[Instruction, ...]:
-        return self._before
+        return tuple(self._before)
 
     @property
     def attrs(self) -> Mapping[str, Any]:
@@ -234,18 +234,17 @@ class Instruction:
         if (computation := self._computation or other._computation) is not None:
             computation.add(other)
             computation.add(self)
-        self._after += (other,)
-        other._before += (self,)
+        self._after[other] = other._before[self] = None
         self._touch()
 
     def drop_control_dependencies(self) -> None:
         """Remove the control dependencies on both sides of this instruction."""
         if self._after or self._before:
             for predecessor in self._after:
-                predecessor._before = tuple(x for x in predecessor._before if x is not self)
+                del predecessor._before[self]
             for successor in self._before:
-                successor._after = tuple(x for x in successor._after if x is not self)
-            self._after = self._before = ()
+                del successor._after[self]
+            self._after, self._before = {}, {}
             self._touch()
 
     def clone(
@@ -304,7 +303,7 @@ class Instruction:
             return new
         for inst, predecessor in itertools.product(arrivals, self._after):
             inst.run_after(predecessor)
-        for successor in self._before if arrivals else ():
+        for successor in self.control_successors if arrivals else ():
             successor.run_after(new)
         computation.remove(self)
         if arrivals and new._opcode == self._opcode:
@@ -333,6 +332,12 @@ class Instruction:
 
 class Computation:
     """A graph of instructions with one root."""
+
+    # Worked out on demand, and forgotten at each edit.
+    _order: list[Instruction] | None
+    _numbered: tuple[Instruction, ...] | None
+    _callees: tuple[Computation, ...] | None
+    _effects: bool | None
 
     def __init__(self, name: str, root: Instruction, others: Iterable[Instruction] = ()) -> None:
         """Adopt `others` in order, then `root`. Parameters that `root` ignores go in `others`."""
@@ -470,10 +475,7 @@ class Computation:
 
     def _touch(self) -> None:
         self.revision = next(_clock)
-        self._order: list[Instruction] | None = None
-        self._numbered: tuple[Instruction, ...] | None = None
-        self._callees: tuple[Computation, ...] | None = None
-        self._effects: bool | None = None
+        self._order = self._numbered = self._callees = self._effects = None
 
     def __str__(self) -> str:
         from hloom.hlo.printer import computation_text

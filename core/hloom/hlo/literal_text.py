@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -33,7 +33,7 @@ def read_literal(scanner: Scanner, shape: Shape) -> Literal | Elided:
     if not shape.is_tuple:
         return _read_array(scanner, shape)
     scanner.expect("(")
-    parts = []
+    parts: list[Literal | Elided] = []
     for element in shape.elements:
         if parts:
             scanner.expect(",")
@@ -52,26 +52,36 @@ def _read_array(scanner: Scanner, shape: Shape) -> NDArray[Any]:
     dims = shape.dims[: shape.dims.index(0) + 1] if 0 in shape.dims else shape.dims
     if dims:
         scanner.expect("{")
-        end = re.compile(rf"\}}(?:{GAP}\}}){{{len(dims) - 1}}}").search(scanner.text, start)
-        scanner.position = end.end() if end else start
+        # The first run of as many closing braces as there are dimensions ends the array.
+        marks = re.compile(rf"\}}(?:{GAP}\}}){{{len(dims) - 1}}}|{COMMENT}")
+        ends = (mark.end() for mark in marks.finditer(scanner.text, start) if mark[0][0] == "}")
+        scanner.position = next(ends, start)
     else:
         scanner.require(_SCALAR, f"a value of type {shape.dtype}")
     text = scanner.text[start : scanner.position]
+    try:
+        return _array(text, shape, dims) if dims else _scalar(text, shape)
+    except ValueError as error:
+        scanner.fail(str(error), start)
+
+
+@functools.lru_cache(maxsize=256)
+def _scalar(text: str, shape: Shape) -> NDArray[Any]:
+    return _array(text, shape, ())
+
+
+def _array(text: str, shape: Shape, dims: Sequence[int]) -> NDArray[Any]:
     if "/" in text:
         text = re.sub(COMMENT, " ", text)
     if "(0x" in text:  # Keep the parentheses of a payload apart from those of a complex number.
         text = _NAN_WITH_PAYLOAD.sub(lambda nan: f"nan:{nan[1][1:-1]}", text)
     data = text.encode(errors="replace")
     if not _is_laid_out(data, dims, shape.dtype):
-        scanner.fail(f"the values are not laid out as {shape.text(layouts=False)}", start)
-    try:
-        chunks = [_values(words, shape.dtype.real) for words in _words(data) if shape.size]
-        flat = np.concatenate(chunks) if chunks else np.empty(0, shape.dtype.numpy)
-        array = flat.view(shape.dtype.numpy).reshape(shape.dims)
-    except ValueError as error:
-        scanner.fail(str(error), start)
-    array.flags.writeable = False
-    return array
+        raise ValueError(f"the values are not laid out as {shape.text(layouts=False)}")
+    chunks = [_values(words, shape.dtype.real) for words in _words(data) if shape.size]
+    flat = np.concatenate(chunks) if chunks else np.empty(0, shape.dtype.numpy)
+    flat.flags.writeable = False
+    return flat.view(shape.dtype.numpy).reshape(shape.dims)
 
 
 def _is_laid_out(data: bytes, dims: Sequence[int], dtype: DType) -> bool:
@@ -104,6 +114,7 @@ def _values(words: list[bytes], dtype: DType) -> NDArray[Any]:
     word = words[0].strip().decode()
     if (nan := _nan_with_payload(word, dtype)) is not None:
         return nan
+    word = re.sub(":(.*)", r"(\1)", word)
     raise ValueError(f"'{word[:40]}' is not a value of type {dtype}")
 
 
@@ -136,7 +147,8 @@ def _payload_mask(dtype: DType) -> int:
     """The bits in which NaNs of one sign differ. Types without infinities have only one NaN."""
     if not dtype.is_float or not np.isinf(_cast(np.array(np.inf), dtype)):
         return 0
-    return (1 << int(ml_dtypes.finfo(dtype.numpy).nmant)) - 1
+    infinity = int(_bits(_cast(np.array(np.inf), dtype)))
+    return (infinity - 1) & ~infinity  # All the bits below the exponent.
 
 
 def _nan_with_payload(word: str, dtype: DType) -> NDArray[Any] | None:
@@ -174,7 +186,9 @@ def _element_texts(values: NDArray[Any], dtype: DType) -> list[str]:
     texts = [f"{x:.6g}" for x in numbers]
     read_back = _cast(np.fromiter(map(float, texts), np.float64, len(texts)), dtype)
     for i in np.flatnonzero(_bits(read_back) != _bits(values)).tolist():
-        texts[i] = repr(numbers[i]) if dtype is DType.F64 else f"{numbers[i]:.9g}"
+        # Nine digits fix an f32, but round the largest up, and XLA may find that out of range.
+        is_exact = dtype is DType.F64 or abs(numbers[i]) > 3.4e38
+        texts[i] = repr(numbers[i]) if is_exact else f"{numbers[i]:.9g}"
     for i in np.flatnonzero((wide == 0) & np.signbit(wide)).tolist():
         texts[i] = "-0.0"  # XLA reads "-0" as the integer 0.
     if nans := np.flatnonzero(np.isnan(wide)).tolist():

@@ -24,7 +24,7 @@ from hloom.hlo.verifier import check_module, check_parameters, checked_shape
 Named = TypeVar("Named")
 
 _FLAT_GROUP = rf'\{{(?:[^{{}}"]++|{STRING})*+\}}'
-_WORD = r'(?:[^\s,(){}\[\]"/]|/(?![/*]))++'
+_WORD = r'[^\s,(){}\[\]"/]++|/(?![/*])'
 
 _HEADER = token(rf"HloModule\s{GAP}%?([^\s,]++)")
 _DEBUG_TABLES = token(
@@ -37,8 +37,9 @@ _OPCODE = token(rf"({NAME}){GAP}\(")
 _PLAIN_OPERANDS = re.compile(r"([\w.%, \-]*+)\)")
 _OPERAND = token(rf"%?({NAME})(?!\[)")
 _NUMBER = token("([0-9]{1,9})")
-_ATTRIBUTE = token(rf",{GAP}({NAME}){GAP}={GAP}")
-_PIECES = re.compile(rf"(?:{_WORD}|{STRING}|[ ]*+{_FLAT_GROUP})*+(?:[ ]*+(\{{)|([(\[]))?")
+# A value is a run of words, strings and groups. This takes all up to a group that may nest.
+_PIECES = re.compile(rf"(?:{_WORD}|{STRING}|[ ]*+{_FLAT_GROUP})*+(?P<nested>[ ]*+\{{|[(\[])?")
+_ATTRIBUTE = token(rf",{GAP}({NAME}){GAP}={GAP}({_PIECES.pattern})")
 
 
 def parse(text: str, source: str = "<text>", *, verify: bool = True) -> Module:
@@ -53,17 +54,20 @@ class _Parser(Scanner):
         self.debug_tables = ""
         self.computations: dict[str, Computation] = {}
         self.instructions: dict[str, Instruction] = {}
+        self.metadata: dict[str, Metadata] = {}
+        self.checked: set[tuple[object, ...]] = set()
 
     def module(self) -> Module:
         header = self.match(_HEADER)
         attrs, layout = {}, None
         while header and (attribute := self.match(_ATTRIBUTE)):
             if attribute[1] == "entry_computation_layout":
+                self.position = attribute.start(2)
                 self.expect("{")
                 layout = read_signature(self)
                 self.expect("}")
             else:
-                attrs[attribute[1]] = self.value(attribute[1])
+                attrs[attribute[1]] = self.value(attribute)
         if tables := self.match(_DEBUG_TABLES):
             self.debug_tables = tables[1].rstrip()
 
@@ -107,7 +111,7 @@ class _Parser(Scanner):
             self.expected("an instruction or '}'" if last else "an instruction")
         computation = Computation(name, root or last, self.instructions.values())
         while attribute := self.match(_ATTRIBUTE):
-            computation.attrs[attribute[1]] = self.value(attribute[1])
+            computation.attrs[attribute[1]] = self.value(attribute)
         if self.verify:
             with self.blaming(position):
                 check_parameters(computation)
@@ -126,20 +130,29 @@ class _Parser(Scanner):
         while attribute := self.match(_ATTRIBUTE):
             if attribute[1] in attrs:
                 self.fail(f"{attribute[1]} is given twice", attribute.start(1))
-            attrs[attribute[1]] = self.attribute(opcode, attribute[1])
+            attrs[attribute[1]] = self.attribute(opcode, attribute)
         _unify_spellings(opcode, attrs)
         metadata, predecessors = attrs.pop("metadata", None), attrs.pop("control-predecessors", ())
 
         inst = Instruction(opcode, shape, operands, attrs, name=name, metadata=metadata)
         for predecessor in predecessors:
             inst.run_after(predecessor)
-        if self.verify or shape is UNKNOWN:
+        if shape is UNKNOWN or (self.verify and not self.is_repeat(inst, attrs)):
             try:
                 inst.shape = checked_shape(inst)
             except InvalidHloError as error:
                 self.fail(f"{name}: {error}", position)
         self.instructions[name] = inst
         return inst
+
+    def is_repeat(self, inst: Instruction, attrs: Mapping[str, Any]) -> bool:
+        """Whether its like was checked before. Large modules repeat theirs layer by layer."""
+        shapes = [id(x.shape) for x in inst.operands]  # The same text gives the same object.
+        key = inst.opcode, id(inst.shape), *shapes, *attrs, *map(id, attrs.values())
+        if key in self.checked:
+            return True
+        self.checked.add(key)
+        return False
 
     def arguments(self, opcode: str, shape: Shape) -> tuple[list[Instruction], dict[str, Any]]:
         """Read what stands between an op's parentheses, and the closing one."""
@@ -183,13 +196,14 @@ class _Parser(Scanner):
             self.fail(f"{name[1]} has shape {operand.shape}, not {shape}", name.start(1))
         return operand
 
-    def attribute(self, opcode: str, name: str) -> Any:
-        start = self.position
-        text = self.value(name)
+    def attribute(self, opcode: str, attribute: re.Match[str]) -> Any:
+        name, start, text = attribute[1], attribute.start(2), self.value(attribute)
         if name == "metadata":
-            if text[0] + text[-1] != "{}":
-                self.fail("metadata must stand between braces", start)
-            return Metadata(text[1:-1], self.debug_tables)
+            if text not in self.metadata:
+                if text[0] + text[-1] != "{}":
+                    self.fail("metadata must stand between braces", start)
+                self.metadata[text] = Metadata(text[1:-1], self.debug_tables)
+            return self.metadata[text]
         kind = CALLEES if name == "control-predecessors" else _kind(opcode, name)
         if kind is None:
             return Verbatim(text)
@@ -203,15 +217,19 @@ class _Parser(Scanner):
             return tuple(self.find(x, self.computations, start) for x in value)
         return self.find(value, self.computations, start) if kind is CALLEE else value
 
-    def value(self, name: str) -> str:
+    def value(self, attribute: re.Match[str]) -> str:
         """Take the text of an attribute's value, whatever it means."""
-        start = self.position
+        name, start, pieces = attribute[1], attribute.start(2), attribute
         if name == "literal":  # The one value with a blank in it that no brace need follow.
-            read_shape(self)
-            self.peek()
-        while (pieces := self.require(_PIECES, "a value")).lastindex:
-            self.position = pieces.end() - 1
+            self.position = start
+            if self.peek() != "(":
+                read_shape(self)
+                self.peek()
+            pieces = self.require(_PIECES, "a value")
+        while pieces["nested"]:
+            self.position -= 1
             self.skip_group()
+            pieces = self.require(_PIECES, "a value")
         if self.position == start:
             self.expected(f"a value for {name}")
         return self.text[start : self.position]

@@ -10,14 +10,14 @@ from hloom.hlo.attribute_kinds import CALLEE, CALLEES, KINDS, PADDING
 from hloom.hlo.attributes import Verbatim
 from hloom.hlo.dtypes import DType
 from hloom.hlo.graph import Computation, Instruction
-from hloom.hlo.literals import ELIDED
+from hloom.hlo.literals import ELIDED, Elided, Literal
 from hloom.hlo.module import Module
 from hloom.hlo.names import Names
 
 LARGE_CONSTANT = 16
 """Eliding leaves out the values of the constants that have more elements than this."""
 
-_ILLEGAL = re.compile(r"[^A-Za-z0-9_.\-]|^(?![A-Za-z_])")
+_ILLEGAL = re.compile(r"^(?![A-Za-z_])|[^A-Za-z0-9_.\-]")
 _KEYWORDS = """ENTRY ROOT HloModule FileNames FunctionNames FileLocations StackFrames true false inf
     nan maximal replicated manual unknown unreduced last_tile_dim_replicate shard_as shard_like
     s1 u1 f6e2m3fn f6e3m2fn buffer"""
@@ -86,7 +86,7 @@ def _has_two_way_choice(inst: Instruction) -> bool:
     )
 
 
-def _literal_text(literal: Any, elide: bool) -> str:
+def _literal_text(literal: Literal | Elided, elide: bool) -> str:
     if literal is ELIDED:
         return ELIDED.value
     from hloom.hlo.literal_text import literal_text

@@ -7,8 +7,9 @@ from typing import NoReturn
 
 from hloom.errors import InvalidHloError
 
-COMMENT = r"//[^\n]*+|/\*(?s:.*?)\*/"
-GAP = rf"\s*+(?:(?:{COMMENT})\s*+)*+"
+COMMENT = r"//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)"
+"""Also matches an unclosed comment, so that a search does not scan the same text again."""
+GAP = r"\s*+(?:/(?:/[^\n]*+|\*(?s:.*?)\*/)\s*+)*+"
 """Whatever may stand between two tokens."""
 NAME = r"[A-Za-z_][A-Za-z0-9_.\-]*+"
 STRING = r'"(?:[^"\\]++|\\(?s:.))*+"'

@@ -97,9 +97,9 @@ def _reduction(inst: Instruction) -> tuple[Shape, list[Shape]]:
     require(not odd, "{} takes some arrays, then an initial value for each", inst.opcode)
     inputs, initial = shapes[:count], shapes[count:]
     same_dims(inputs)
-    for value in initial:
-        expect("an initial value", value, scalar(value))
-    check_callee(inst, "to_apply", [*initial, *map(scalar, inputs)], one_or_tuple(initial))
+    for x, value in zip(inputs, initial, strict=True):
+        expect("the initial value", value, scalar(x))
+    check_callee(inst, "to_apply", initial * 2, one_or_tuple(initial))
     return inputs[0], initial
 
 

@@ -149,7 +149,9 @@ def scatter(inst: Instruction) -> Shape:
     message = "outside update_window_dims, {} must have the indices' sizes {}"
     require(without(update.dims, window) == positions, message, update, positions)
     results = [scalar(x) for x in targets]
-    check_callee(inst, "to_apply", [*results, *map(scalar, updates)], one_or_tuple(results))
+    for target, update in zip(targets, updates, strict=True):
+        expect("the update", update, update.with_dtype(target.dtype))
+    check_callee(inst, "to_apply", results * 2, one_or_tuple(results))
     return one_or_tuple([Shape.array(x.dtype, x.dims) for x in targets])
 
 
