@@ -19,6 +19,7 @@ from hloom.hlo.graph import Instruction
 from hloom.hlo.ops import OPS
 
 Captures = dict[str, Any]
+Opcodes = tuple[str, ...] | None
 
 COMMUTATIVE = frozenset(opcode for opcode, traits in OPS.items() if traits.commutative)
 
@@ -30,14 +31,16 @@ def _operator(opcode: str, *, reflected: bool = False) -> Callable[[Pattern, Ope
 class Pattern(abc.ABC):
     """Describes a set of instructions."""
 
-    opcodes: frozenset[str] | None = None
-    """The opcodes that can match, or None for any."""
     names: frozenset[str] = frozenset()
     """What every match captures."""
 
     @abc.abstractmethod
     def bind(self, value: Any, captures: Captures) -> Sequence[Captures]:
         """List each way to match `value` that agrees with `captures`, which is left as it was."""
+
+    def admits(self, opcode: str, operands: Opcodes = None) -> bool:
+        """False if an instruction's opcode, or those of its operands, rule out a match."""
+        return True
 
     def match(self, inst: Instruction) -> Captures | None:
         """Return the captures of the first match, which may be empty, or None."""
@@ -98,8 +101,10 @@ class _Condition(Pattern):
 class _Both(Pattern):
     def __init__(self, first: Pattern, second: Pattern) -> None:
         self._first, self._second = first, second
-        self.opcodes = first.opcodes
         self.names = first.names | second.names
+
+    def admits(self, opcode: str, operands: Opcodes = None) -> bool:
+        return self._first.admits(opcode, operands)
 
     def bind(self, value: Any, captures: Captures) -> Sequence[Captures]:
         return _extend(self._first.bind(value, captures), self._second, value)
@@ -108,20 +113,22 @@ class _Both(Pattern):
 class _Either(Pattern):
     def __init__(self, choices: Sequence[Pattern]) -> None:
         self._choices = choices
-        if all(choice.opcodes is not None for choice in choices):
-            self.opcodes = frozenset(name for choice in choices for name in choice.opcodes or ())
         self.names = frozenset.intersection(*(choice.names for choice in choices))
+
+    def admits(self, opcode: str, operands: Opcodes = None) -> bool:
+        return any(choice.admits(opcode, operands) for choice in self._choices)
 
     def bind(self, value: Any, captures: Captures) -> Sequence[Captures]:
         return [found for choice in self._choices for found in choice.bind(value, captures)]
 
 
 class _Splat(Pattern):
-    opcodes = frozenset({"constant", "broadcast"})
-
     def __init__(self, element: Pattern) -> None:
         self._element = element
         self.names = element.names
+
+    def admits(self, opcode: str, operands: Opcodes = None) -> bool:
+        return opcode in ("constant", "broadcast")
 
     def bind(self, value: Any, captures: Captures) -> Sequence[Captures]:
         element = splat_value(value)
@@ -129,18 +136,25 @@ class _Splat(Pattern):
 
 
 class _Op(Pattern):
-    opcodes: frozenset[str]
-
     def __init__(
         self, opcodes: Iterable[str], operands: Sequence[Pattern], attrs: dict[str, Pattern]
     ) -> None:
-        self.opcodes = frozenset(opcodes)
+        self._opcodes = frozenset(opcodes)
         self.names = frozenset().union(*(p.names for p in (*operands, *attrs.values())))
         self._operands = operands
         self._attrs = attrs
 
+    def admits(self, opcode: str, operands: Opcodes = None) -> bool:
+        if opcode not in self._opcodes or operands is None or not self._operands:
+            return opcode in self._opcodes
+        orders = (operands, operands[::-1]) if opcode in COMMUTATIVE else (operands,)
+        return len(operands) == len(self._operands) and any(
+            all(pattern.admits(name) for pattern, name in zip(self._operands, order, strict=True))
+            for order in orders
+        )
+
     def bind(self, value: Any, captures: Captures) -> Sequence[Captures]:
-        if value.opcode not in self.opcodes:
+        if value.opcode not in self._opcodes:
             return ()
         matches: Sequence[Captures] = (captures,)
         if self._operands:

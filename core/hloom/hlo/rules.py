@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from hloom.errors import HloomError, suggestion
 from hloom.framework.logging import vlog
 from hloom.hlo.graph import Computation, Instruction, post_order
-from hloom.hlo.match import Pattern, is_read_as_bytes
+from hloom.hlo.match import Opcodes, Pattern, is_read_as_bytes
 from hloom.hlo.module import Module
 
 Rewrite = Callable[..., Instruction | None]
@@ -28,13 +28,14 @@ class _Rule(NamedTuple):
 class Rules:
     """An ordered set of rewrite rules. `Rules(a, b)` starts with the rules of `a` and `b`.
 
-    Rules never see an instruction that has side effects, is unknown to hloom or is unused. They
-    never change one that has, or whose operands have, control dependencies or dynamic dimensions.
+    Rules never replace an instruction that is unused, has side effects or is unknown to hloom, nor
+    one that has, or whose operands have, control dependencies or dynamic dimensions.
     """
 
     def __init__(self, *families: Rules) -> None:
         self._rules: list[_Rule] = [rule for family in families for rule in family._rules]
-        self._by_opcode: dict[str, list[_Rule]] = {}
+        self._index: dict[tuple[str, Opcodes], list[_Rule]] = {}
+        """The rules worth trying, by the opcodes of an instruction and of its operands."""
 
     @property
     def names(self) -> list[str]:
@@ -57,7 +58,7 @@ class Rules:
                         f"always capture{suggestion(name, known)}"
                     )
             self._rules.append(_Rule(pattern, rewrite, arguments))
-            self._by_opcode.clear()
+            self._index.clear()
             return rewrite
 
         return register
@@ -96,23 +97,19 @@ class Rules:
                 break
 
     def _proposals(self, inst: Instruction, flags: object) -> Iterator[tuple[str, Instruction]]:
-        for pattern, rewrite, arguments in self._rules_for(inst.opcode):
+        for pattern, rewrite, arguments in self._rules_for(inst):
             for captures in pattern.bind(inst, {}):
-                if inst.has_side_effects:
-                    return
                 given = {"root": inst, "flags": flags, **captures}
                 new = rewrite(**{name: given[name] for name in arguments})
                 if new is not None and new is not inst:
                     yield rewrite.__name__, new
 
-    def _rules_for(self, opcode: str) -> list[_Rule]:
-        if opcode not in self._by_opcode:
-            self._by_opcode[opcode] = [
-                rule
-                for rule in self._rules
-                if rule.pattern.opcodes is None or opcode in rule.pattern.opcodes
-            ]
-        return self._by_opcode[opcode]
+    def _rules_for(self, inst: Instruction) -> list[_Rule]:
+        operands = inst.operands
+        key = inst.opcode, tuple([x.opcode for x in operands]) if len(operands) <= 3 else None
+        if (rules := self._index.get(key)) is None:
+            rules = self._index[key] = [rule for rule in self._rules if rule.pattern.admits(*key)]
+        return rules
 
 
 class _Worklist:
@@ -146,7 +143,7 @@ def _detached_operands(inst: Instruction) -> list[Instruction]:
 
 
 def _may_change(inst: Instruction) -> bool:
-    return not any(
+    return not inst.has_side_effects and not any(
         x.control_predecessors or x.control_successors or x.shape.dynamic_dims
         for x in (inst, *inst.operands)
     )

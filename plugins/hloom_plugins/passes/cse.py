@@ -44,7 +44,8 @@ def merge_duplicates(
                 twin = first.setdefault(key, inst)
             if twin.shape != inst.shape and (layout_sensitive or _layout_matters(inst)):
                 twin = first.setdefault((key, inst.shape), inst)
-            inst.replace_with(twin)
+            if twin is not inst:
+                inst.replace_with(twin)
 
 
 def _is_mergeable(inst: Instruction, skipped: Container[str]) -> bool:
@@ -62,11 +63,11 @@ def _layout_matters(inst: Instruction) -> bool:
 def _outline(inst: Instruction) -> Hashable:
     """A cheap key that duplicates share. It leaves out an array's layout, and the `_content`."""
     shape, attrs = inst.shape, inst.attrs
-    details: Hashable
+    details: Hashable = None
     if inst.opcode == "constant":
         # Bytes, since `==` would merge 0 with -0 and keep NaN apart from itself.
         details = attrs["literal"].flat[:: shape.size // _SAMPLES + 1].tobytes()
-    else:
+    elif attrs:
         details = frozenset(item for item in attrs.items() if not _callees(item[1]))
     operands = frozenset(inst.operands) if inst.opcode in match.COMMUTATIVE else inst.operands
     kind = shape if shape.elements or shape.dynamic_dims else (shape.dtype, shape.dims)

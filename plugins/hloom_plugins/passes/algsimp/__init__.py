@@ -1,5 +1,7 @@
 """The algebraic simplifier: families of rules that leave a program in one canonical form."""
 
+import functools
+
 import hloom
 from hloom import hlo
 from hloom_plugins.passes.algsimp import (
@@ -50,7 +52,11 @@ def hloom_add_passes(passes: hloom.Passes) -> None:
 
 def simplify(module: hlo.Module, flags: hloom.Flags, *, layout_sensitive: bool = False) -> None:
     """Replace instructions with simpler ones that compute the same."""
-    rules = _LAYOUT_SENSITIVE if layout_sensitive else _PLAIN
-    if flags.fast_math:
-        rules = hloom.Rules(rules, fast_math.rules)
-    rules.without(flags.algsimp_disable_rules).apply(module, layout_sensitive=layout_sensitive)
+    rules = _chosen(layout_sensitive, flags.fast_math, flags.algsimp_disable_rules)
+    rules.apply(module, layout_sensitive=layout_sensitive)
+
+
+@functools.lru_cache(maxsize=16)  # A set of rules builds up its index as it is used.
+def _chosen(layout_sensitive: bool, fast: bool, disabled: tuple[str, ...]) -> hloom.Rules:
+    exact = _LAYOUT_SENSITIVE if layout_sensitive else _PLAIN
+    return (hloom.Rules(exact, fast_math.rules) if fast else exact).without(disabled)

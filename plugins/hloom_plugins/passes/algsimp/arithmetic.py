@@ -89,8 +89,8 @@ def has_normal_reciprocal(value: Any) -> bool:
     """Whether a float and its reciprocal are finite, and safe from being flushed to zero."""
     import ml_dtypes
 
-    smallest, magnitude = float(ml_dtypes.finfo(value.dtype).smallest_normal), abs(float(value))
-    return smallest <= magnitude <= 1 / smallest
+    smallest = float(ml_dtypes.finfo(value.dtype).smallest_normal)  # type: ignore[no-untyped-call]
+    return smallest <= abs(float(value)) <= 1 / smallest
 
 
 @rules.add(x**number)

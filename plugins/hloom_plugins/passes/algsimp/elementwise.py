@@ -8,20 +8,16 @@ from hloom_plugins.passes.algsimp.reshaping import reshaped
 
 rules = hloom.Rules()
 _VIEWS = frozenset({"reshape", "broadcast"})
+_ELEMENTWISE = [opcode for opcode, traits in hlo.OPS.items() if traits.elementwise]
 
 
-def _reads_only_views(inst: Instruction) -> bool:
-    return all(x.opcode in _VIEWS for x in inst.operands) and inst.is_elementwise
+def _elementwise_of(operand: match.Pattern) -> match.Pattern:
+    arities = (match.op(_ELEMENTWISE, *[operand] * count) for count in (1, 2, 3))
+    return match.either(*arities).where(lambda inst: inst.is_elementwise)
 
 
-elementwise = match.op(opcode for opcode, traits in hlo.OPS.items() if traits.elementwise)
-elementwise_of_views = elementwise.where(_reads_only_views)
-
-
-@rules.add(elementwise_of_views)
+@rules.add(_elementwise_of(match.broadcast()))
 def compute_before_broadcast(root: Instruction) -> Instruction | None:
-    if any(x.opcode != "broadcast" for x in root.operands):
-        return None
     widest = max(root.operands, key=lambda x: x.operands[0].shape.rank)
     dims, places = widest.operands[0].shape.dims, widest.attr("dimensions")
     if any(d not in places for x in root.operands for d in x.attr("dimensions")):
@@ -37,7 +33,7 @@ def compute_before_broadcast(root: Instruction) -> Instruction | None:
     return hlo.broadcast(small, root.shape.dims, dimensions=places)
 
 
-@rules.add(elementwise_of_views)
+@rules.add(_elementwise_of(match.op(_VIEWS)))
 def compute_before_reshape(root: Instruction) -> Instruction | None:
     sources = [x.operands[0] for x in root.operands if x.opcode == "reshape"]
     if not sources or any(squeezed(x.shape.dims) != squeezed(root.shape.dims) for x in sources):

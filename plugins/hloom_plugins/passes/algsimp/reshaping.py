@@ -138,7 +138,7 @@ def reverse_of_repeats(x: Instruction, inner: Dims, outer: Dims) -> Instruction 
 
 @rules.add(match.reduce(x, c))
 def reduce_single_elements(root: Instruction, x: Instruction, c: Instruction) -> Instruction | None:
-    combiner = root.attr("to_apply")
+    combiner: hlo.Computation = root.attr("to_apply")
     if x.shape.size != root.shape.size or combiner.root.operands != tuple(combiner.parameters):
         return None
     if not combiner.root.is_elementwise or x.dtype is not root.dtype:
