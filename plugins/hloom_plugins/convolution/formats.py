@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import hloom
 from hloom import hlo
+from hloom_plugins.convolution.calls import Role
 
 Layout = tuple[int, ...]
 
@@ -40,30 +41,23 @@ class Formats(NamedTuple):
     output: Format
 
     def layouts(self, dims: hlo.ConvDims) -> Layouts:
-        return Layouts(*(f.layout(*role) for f, role in zip(self, _roles(dims), strict=True)))
+        return Layouts(*(self[role].layout(*role.dimensions(dims)) for role in Role))
 
     @staticmethod
     def of(layouts: Layouts, dims: hlo.ConvDims) -> Formats:
         """The inverse of `layouts`. With no spatial dimension NCHW and NHWC are one, named NCHW."""
         found = []
-        for name, layout, role in zip(Layouts._fields, layouts, _roles(dims), strict=True):
-            format = next((f for f in Format if f.layout(*role) == layout), None)
-            if format is None:
-                known = ", ".join(f"{f.value} is {list(f.layout(*role))}" for f in Format)
+        for role in Role:
+            known = {format.layout(*role.dimensions(dims)): format for format in reversed(Format)}
+            if layouts[role] not in known:
+                options = ", ".join(f"{f.value} is {list(x)}" for x, f in reversed(known.items()))
                 raise hloom.InvalidHloError(
-                    f"the convolution's {name} has the layout {list(layout)}, but {known}"
+                    f"the convolution's {role.name.lower()} has the layout {list(layouts[role])}, "
+                    f"but {options}"
                 )
-            found.append(format)
+            found.append(known[layouts[role]])
         return Formats(*found)
 
 
 ALL_NCHW = Formats(Format.NCHW, Format.NCHW, Format.NCHW)
 ALL_NHWC = Formats(Format.NHWC, Format.NHWC, Format.NHWC)
-
-
-def _roles(dims: hlo.ConvDims) -> tuple[tuple[int, int, tuple[int, ...]], ...]:
-    return (
-        (dims.input_batch, dims.input_feature, dims.input_spatial),
-        (dims.kernel_output, dims.kernel_input, dims.kernel_spatial),
-        (dims.output_batch, dims.output_feature, dims.output_spatial),
-    )
