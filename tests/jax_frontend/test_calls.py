@@ -43,7 +43,7 @@ def test_agrees_with_jax(case, jit, assert_same):
     assert_same(jit(function)(*args), jax.jit(function)(*args))
 
 
-def test_64_bit_mode(assert_same):
+def test_64_bit_mode():
     with jax.enable_x64():
         assert hloom.jit(lambda x: x + 1)(2**40) == 2**40 + 1
 
@@ -109,14 +109,25 @@ def test_accepts_donation():
     np.testing.assert_array_equal(result, 2 * X)
 
 
-def test_updates_refs():
+def test_updates_refs_passed_or_closed_over():
+    total, count = jax.new_ref(jnp.ones((2, 3))), jax.new_ref(jnp.int32(0))
+
     @hloom.jit
     def accumulate(total, x):
         total[...] += x
+        count[...] += 1
 
-    total = jax.new_ref(jnp.ones((2, 3)))
     accumulate(total, X)
-    np.testing.assert_array_equal(total[...], X + 1)
+    accumulate(total, X)
+    np.testing.assert_array_equal(total[...], 2 * X + 1)
+    assert count[...] == 2
+
+
+def test_refuses_to_run_per_device():
+    mesh, spec = jax.sharding.Mesh(jax.devices()[:1], "i"), jax.P("i")
+    sharded = jax.shard_map(hloom.jit(jnp.negative), mesh=mesh, in_specs=spec, out_specs=spec)
+    with pytest.raises(hloom.HloomError, match="negative under shard_map or pmap"):
+        jax.jit(sharded)(X)
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,21 @@ class Spy:
         return observer
 
 
+class Starved(hloom.Executable):
+    """A back end, and its plugin, whose native entry always runs out of memory."""
+
+    fail = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)(lambda *_: 1)
+    native = NativeEntry(ctypes.cast(fail, ctypes.c_void_p).value, 0)
+
+    def run(self, arguments):
+        return hloom.evaluate(self.module, *arguments)
+
+    @staticmethod
+    @hloom.hookimpl
+    def hloom_add_backends(backends):
+        backends.add("starved", lambda c: Starved(c.module), config="interpreter")
+
+
 def collect_garbage():
     for _ in range(3):  # JAX releases Python objects that C++ has dropped only on its next call.
         gc.collect()
@@ -101,19 +116,21 @@ def test_flags_are_read_at_each_compilation(monkeypatch):
 
 def test_the_config_chooses_the_back_end():
     spy = Spy()
-    hloom.jit(jnp.negative, config="interpreter", plugins=[spy]).lower(X)
+    negate = hloom.jit(jnp.negative, config="interpreter", plugins=[spy])
+    negate(X)
     assert type(spy.executables[0]()).__name__ == "Interpreter"
 
 
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit, jax.grad])
 def test_compiler_errors_surface_as_themselves(transform):
     with pytest.raises(hloom.HloomError, match="did you mean 'interpreter'"):
-        transform(hloom.jit(jnp.sin, backend="interpeter"))(1.0)
+        transform(hloom.jit(jnp.tanh, backend="interpeter"))(1.0)
 
 
-def test_packed_types_are_converted():
+def test_packed_types_never_reach_native_code():
     x = np.array([1, -2, 3, 4, -8], jnp.int4)
-    np.testing.assert_array_equal(hloom.jit(lambda x: x[::-1], backend="interpreter")(x), x[::-1])
+    flip = hloom.jit(jnp.flip, backend="starved", plugins=[Starved])
+    np.testing.assert_array_equal(flip(x), x[::-1])
 
 
 def test_a_program_is_freed_with_its_function(jit):
@@ -156,21 +173,8 @@ def test_a_call_to_a_program_that_is_gone_fails():
 
 
 def test_running_out_of_memory_is_reported():
-    fail = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)(lambda *_: 1)
-
-    class Starved(hloom.Executable):
-        native = NativeEntry(ctypes.cast(fail, ctypes.c_void_p).value, 0)
-
-        def run(self, arguments):
-            raise MemoryError
-
-    class Plugin:
-        @hloom.hookimpl
-        def hloom_add_backends(self, backends):
-            backends.add("starved", lambda c: Starved(c.module), config="interpreter")
-
     with pytest.raises(jax.errors.JaxRuntimeError, match="out of memory"):
-        hloom.jit(jnp.negative, backend="starved", plugins=[Plugin()])(X).block_until_ready()
+        hloom.jit(jnp.negative, backend="starved", plugins=[Starved])(X).block_until_ready()
 
 
 def test_threads_compile_and_call_at_once():

@@ -91,6 +91,6 @@ def test_leaves_no_arithmetic_to_xla(transform):
 
 
 def test_nested_calls_become_one_program():
-    inner = hloom.jit(jnp.sin)
+    inner = hloom.jit(jnp.tanh)
     outer = hloom.jit(lambda x: lax.map(inner, inner(x)))
     assert outer.lower(X).as_text().count("stablehlo.custom_call") == 1

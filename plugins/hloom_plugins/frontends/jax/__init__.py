@@ -8,7 +8,7 @@ import hloom
 
 
 @hloom.hookimpl(trylast=True)
-def hloom_jit(function: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
+def hloom_jit(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
     if not importlib.util.find_spec("jax"):
         raise hloom.HloomError("hloom.jit needs JAX; install hloom with its `jax` extra")
     from hloom_plugins.frontends.jax import tracing

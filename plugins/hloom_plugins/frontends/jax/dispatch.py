@@ -25,7 +25,11 @@ def _lower(
     call_jaxpr: core.Jaxpr,
     target: primitive.Target,
     **_: Any,
-) -> Sequence[Any]:
+) -> Any:
+    if getattr(ctx.module_context.axis_context, "manual_axes", None):
+        raise hloom.UnsupportedError(
+            f"hloom.jit cannot compile {target.name} under shard_map or pmap: it runs on one device"
+        )
     module, text, constants = translation.to_module(call_jaxpr, target.name)
     if not ctx.avals_out:
         return []
@@ -55,8 +59,8 @@ def _can_run_in_place(executable: hloom.Executable, platforms: Sequence[str]) ->
 
 def _call_through_python(
     ctx: mlir.LoweringRuleContext, operands: Sequence[Any], executable: hloom.Executable
-) -> Sequence[Any]:
-    def run(*arguments: Any) -> list[Any]:
+) -> Any:
+    def run(*arguments: Any) -> Any:
         return jax.tree.leaves(executable(*arguments))
 
     # The module's shapes, unlike JAX's, spell out PRNG keys as the integers that they hold.

@@ -37,9 +37,8 @@ def as_function(jaxpr: core.ClosedJaxpr, name: str) -> Callable[..., Any]:
 if hasattr(core, "create_call_primitive"):
     hloom_p = core.create_call_primitive("hloom")
 
-    def bind(jaxpr: core.ClosedJaxpr, operands: Sequence[Any], target: Target) -> Sequence[Any]:
-        results: Sequence[Any] = hloom_p.bind(*operands, call_jaxpr=jaxpr, target=target)
-        return results
+    def bind(jaxpr: core.ClosedJaxpr, operands: Sequence[Any], target: Target) -> Any:
+        return hloom_p.bind(*operands, call_jaxpr=jaxpr, target=target)
 
 else:
     # Before JAX 0.11.2 (Python 3.11 ends at 0.10), call primitives take a function, and share
@@ -57,9 +56,8 @@ else:
         functools.partial(discharge._call_primitive_discharge_rule, hloom_p)
     )
 
-    def bind(jaxpr: core.ClosedJaxpr, operands: Sequence[Any], target: Target) -> Sequence[Any]:
+    def bind(jaxpr: core.ClosedJaxpr, operands: Sequence[Any], target: Target) -> Any:
         # Such a primitive makes operands of constants, unless a jit inside holds them.
         function = jax.jit(as_function(jaxpr, target.name))
         body = linear_util.wrap_init(function, debug_info=jaxpr.jaxpr.debug_info)
-        results: Sequence[Any] = hloom_p.bind(*operands, subfuns=(body,), target=target)
-        return results
+        return hloom_p.bind(*operands, subfuns=(body,), target=target)

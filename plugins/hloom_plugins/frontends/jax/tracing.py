@@ -13,13 +13,14 @@ import hloom
 from hloom_plugins.frontends.jax import dispatch, primitive
 
 _COMPILE_OPTIONS = "backend", "config", "flags", "plugins"
-# Donation only permits reusing a buffer. XLA would do so by copying the result into it.
-_IGNORED_OPTIONS = "donate_argnums", "donate_argnames"
+# XLA would reuse a donated buffer by copying the result into it, and outside its own jit the
+# primitive could be evaluated op by op, without hloom.
+_IGNORED_OPTIONS = "donate_argnums", "donate_argnames", "inline"
 
 dispatch.register()
 
 
-def jit(function: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
+def jit(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
     """Return a `jax.jit` function, which handles arguments and caching, that runs on hloom."""
     if not callable(function):
         raise hloom.HloomError(f"hloom.jit needs a function, not {type(function).__name__}")
@@ -30,14 +31,14 @@ def jit(function: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..
     def call_hloom(*args: Any, **kwargs: Any) -> Any:
         result_tree: Any = None
 
-        def flat() -> list[Any]:
+        def flat() -> Any:
             nonlocal result_tree
             results, result_tree = jax.tree.flatten(function(*args, **kwargs))
             return results
 
         flat.__name__ = target.name
         # Arguments are closed over like any other tracer, so static ones need no separate care.
-        jaxpr, operands = _lift_tracers(jax.make_jaxpr(flat)(), jax.tree.leaves((args, kwargs)))
+        jaxpr, operands = _lift_inputs(jax.make_jaxpr(flat)(), jax.tree.leaves((args, kwargs)))
         results = primitive.bind(jaxpr, operands, target)
         return jax.tree.unflatten(result_tree, results)
 
@@ -51,13 +52,14 @@ def _name_of(function: Callable[..., Any]) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-def _lift_tracers(
+def _lift_inputs(
     closed: core.ClosedJaxpr, arguments: list[Any]
 ) -> tuple[core.ClosedJaxpr, list[Any]]:
-    """Turn closed-over tracers into inputs, arguments first. Closed-over arrays stay constants."""
+    """Make inputs of closed-over tracers and refs, arguments first. Arrays stay constants."""
     values = dict(zip(closed.jaxpr.constvars, closed.consts, strict=True))
-    constants = [v for v, x in values.items() if not isinstance(x, jax.core.Tracer)]
-    inputs = [v for v, x in values.items() if isinstance(x, jax.core.Tracer)]
+    varying = jax.core.Tracer, jax.Ref
+    constants = [v for v, x in values.items() if not isinstance(x, varying)]
+    inputs = [v for v, x in values.items() if isinstance(x, varying)]
     positions = {id(x): i for i, x in enumerate(arguments)}
     inputs.sort(key=lambda v: positions.get(id(values[v]), len(arguments)))
     jaxpr = closed.jaxpr.replace(constvars=constants, invars=inputs)
