@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
@@ -44,7 +45,13 @@ _ATTRIBUTE = token(rf",{GAP}({NAME}){GAP}={GAP}({_PIECES.pattern})")
 
 def parse(text: str, source: str = "<text>", *, verify: bool = True) -> Module:
     """Read a module. Errors start with `source:line:column:`."""
-    return _Parser(text.removeprefix("\ufeff").replace("\r\n", "\n"), source, verify).module()
+    was_collecting = gc.isenabled()
+    gc.disable()  # The collector would walk the growing graph again and again, and free nothing.
+    try:
+        return _Parser(text.removeprefix("\ufeff").replace("\r\n", "\n"), source, verify).module()
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 class _Parser(Scanner):
