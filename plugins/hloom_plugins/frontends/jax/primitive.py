@@ -41,7 +41,7 @@ if hasattr(core, "create_call_primitive"):
         return hloom_p.bind(*operands, call_jaxpr=jaxpr, target=target)
 
 else:
-    # Before JAX 0.11.2 (Python 3.11 ends at 0.10), call primitives take a function, and share
+    # In older JAX, such as the last for Python 3.11, call primitives take a function, and share
     # their rules only through private tables.
     from jax._src.interpreters import ad, partial_eval
     from jax._src.state import discharge
