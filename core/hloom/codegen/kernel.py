@@ -162,10 +162,8 @@ class Kernel:
     # Values
 
     def constant(self, number: float, dtype: DType = INDEX, lanes: int = 1) -> Value:
-        text = literal(number, dtype)
-        value = self._literal(
-            f"splat ({llvm_type(dtype)} {text})" if lanes > 1 else text, dtype, lanes
-        )
+        element, text = llvm_type(dtype), literal(number, dtype)
+        value = self._literal(f"splat ({element} {text})" if lanes > 1 else text, dtype, lanes)
         value.number = number
         return value
 

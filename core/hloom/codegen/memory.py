@@ -61,9 +61,8 @@ class Buffer:
             steps = [k.value(Index(0, offset.terms))] if offset.terms else []
             steps += [k.value(offset.constant)] if offset.constant else []
         for step in steps:
-            pointer = k.pure(
-                "offset", POINTER, step.lanes, [pointer, step, llvm_type(self._stored)]
-            )
+            operands = [pointer, step, llvm_type(self._stored)]
+            pointer = k.pure("offset", POINTER, max(pointer.lanes, step.lanes), operands)
         return pointer
 
     def __getitem__(self, offset: Index | int) -> Value:

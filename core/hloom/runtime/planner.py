@@ -221,7 +221,8 @@ class _Planner:
                 assert isinstance(step, Run)
                 old, new = self._find(step.operands[operand]), self._find(step.results[result])
                 are_private = {old, new} <= block.own and final.isdisjoint((old, new))
-                if are_private and uses[old][-1] == time and self._may_overwrite(step, old, new):
+                is_handover = are_private and uses[old][-1] == time == uses[new][0]
+                if is_handover and self._may_overwrite(step, old, new):
                     merge(new, into=old)
         block.steps += _in_sequence({target: self._find(source) for source, target in moves})
 
