@@ -12,5 +12,10 @@ passes:
       - constant-folding
       - cse
       - dce
+  - pipeline: layouts
+    passes:
+      - layout-assignment
+      - algsimp: {layout_sensitive: true}
+      - cse: {layout_sensitive: true}
   - fusion
   - dce

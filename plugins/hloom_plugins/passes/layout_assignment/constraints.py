@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from hloom import hlo
+from hloom_plugins.convolution.formats import Layout
 from hloom_plugins.passes.layout_assignment import rules
 from hloom_plugins.passes.layout_assignment.convolutions import CallLayouts
-from hloom_plugins.passes.layout_assignment.correspondence import Correspondence, Layout, identity
+from hloom_plugins.passes.layout_assignment.correspondence import Correspondence, identity
 from hloom_plugins.passes.layout_assignment.propagation import Graph, Link, Slot
 
 Slots: TypeAlias = "Slot | tuple[Slots, ...]"
@@ -100,7 +101,7 @@ class Constraints:
         opcode, operands = inst.opcode, inst.operands
         if rules.shares_layout(inst):
             return self._sharing(inst)
-        if opcode in rules.CARRY_LAYOUT or opcode in rules.SHARE_LAYOUT:
+        if opcode in rules.CARRY_LAYOUT:
             return self._carrying(inst)
         if opcode in rules.ANY_LAYOUT:
             return self._open(inst.shape, is_flexible=can_be_remade(inst))

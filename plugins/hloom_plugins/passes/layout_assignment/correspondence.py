@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from hloom import hlo
+from hloom_plugins.convolution.formats import Layout
 
 Dims = tuple[int, ...]
-Layout = tuple[int, ...]
 
 
 class Side(NamedTuple):

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 
 import attrs
 
 from hloom import hlo
-from hloom_plugins.passes.layout_assignment.correspondence import Correspondence, Layout
+from hloom_plugins.convolution.formats import Layout
+from hloom_plugins.passes.layout_assignment.correspondence import Correspondence
 
 
 @attrs.define(eq=False)
@@ -42,6 +43,12 @@ class Link:
     needs_copy: bool
     """Whether disagreeing takes a `copy`, rather than just slowing the reader down."""
 
+    def move(self, source: Layout, target: Layout) -> Hashable | None:
+        """Name the rearrangement that these layouts need, if any. Readers may share a copy."""
+        if self.dims.agrees(source, target):
+            return None
+        return (self.source, self.weight, target) if self.needs_copy else self
+
 
 Choice = dict[Slot, Layout]
 Priority = Callable[[int, bool], tuple[int, int]]
@@ -59,6 +66,8 @@ class Graph:
         self._slots: list[Slot] = []
         self._leaders: dict[Slot, Link] = {}
         """For each flexible slot, the link to the reader whose layout it takes."""
+        self._paid: set[Hashable] = set()
+        """The rearrangements that are settled."""
 
     def slot(self, rank: int) -> Slot:
         self._slots.append(Slot(rank, hlo.row_major(rank) if rank < 2 else None))
@@ -69,33 +78,44 @@ class Graph:
         if source.is_flexible:
             if link.needs_copy > self._leaders.setdefault(source, link).needs_copy:
                 self._leaders[source] = link
+        elif source.layout and target.layout:
+            self._paid.add(link.move(source.layout, target.layout))
         elif source is not target and not target.is_flexible:
             source.links.append(link)
             target.links.append(link)
 
     def solve(self) -> None:
         """Give every slot a layout."""
-        for slot in self._slots:
-            if slot.layout is None and not slot.is_flexible:
-                for member, layout in _Region(slot).cheapest().items():
-                    member.layout = layout
+        seen: set[Slot] = set()
+        regions = [
+            _Region(slot, seen)
+            for slot in self._slots
+            if slot.layout is None and not slot.is_flexible and slot not in seen
+        ]
+        # Large regions go first, so that small ones can use the copies that those need anyway.
+        for region in sorted(regions, key=lambda region: -len(region.members)):
+            choice, moves = region.cheapest(self._paid)
+            self._paid.update(moves)
+            for member, layout in choice.items():
+                member.layout = layout
         for slot in reversed(self._slots):  # Readers first, since they may be flexible too.
             if slot.layout is None:
                 link = self._leaders.get(slot)
-                leader = link and link.target.layout
-                slot.layout = link.dims.backward(leader) if link and leader else None
-                slot.layout = slot.layout or hlo.row_major(slot.rank)
+                if link and link.target.layout:
+                    slot.layout = link.dims.backward(link.target.layout)
+                else:
+                    slot.layout = hlo.row_major(slot.rank)
 
 
 class _Region:
     """Open slots that are linked to each other, with the links that touch them."""
 
-    def __init__(self, start: Slot) -> None:
-        self._members = [start]
+    def __init__(self, start: Slot, seen: set[Slot]) -> None:
+        self.members = [start]
         self._links: dict[Link, None] = {}
         self._border: list[tuple[Link, Slot]] = []
-        seen = {start}
-        for slot in self._members:
+        seen.add(start)
+        for slot in self.members:
             for link in slot.links:
                 self._links[link] = None
                 other = link.target if link.source is slot else link.source
@@ -103,21 +123,20 @@ class _Region:
                     self._border.append((link, other))
                 elif other not in seen:
                     seen.add(other)
-                    self._members.append(other)
+                    self.members.append(other)
 
-    def cheapest(self) -> Choice:
-        best, least = {}, None
+    def cheapest(self, paid: Container[Hashable]) -> tuple[Choice, Iterable[Hashable]]:
+        """The best choice, and the further rearrangements that it takes."""
+        tried = []
         for choice in self._candidates():
-            cost = self._cost(choice)
-            if least is None or cost < least:
-                best, least = choice, cost
-            if not cost:
+            tried.append((choice, costs := self._costs(choice, paid)))
+            if not costs:
                 break
-        return best
+        return min(tried, key=lambda attempt: sum(attempt[1].values()))
 
     def _candidates(self) -> Iterator[Choice]:
         """The earlier wins a tie. Row-major is left only for a convolution's sake, or to save."""
-        default = {slot: hlo.row_major(slot.rank) for slot in self._members}
+        default = {slot: hlo.row_major(slot.rank) for slot in self.members}
         border = [slot for _, slot in self._border]
         if any(slot.is_preferred for slot in border):
             yield from map(self._flooded, _PRIORITIES)
@@ -150,19 +169,18 @@ class _Region:
 
         for link, slot in self._border:
             offer([link], slot, slot.layout or (), slot.is_preferred)
-        while len(choice) < len(self._members):
+        while len(choice) < len(self.members):
             _, _, slot, layout, is_preferred = heapq.heappop(offers)
             if slot not in choice:
                 choice[slot] = layout
                 offer(slot.links, slot, layout, is_preferred)
         return choice
 
-    def _cost(self, choice: Choice) -> int:
-        moves: dict[object, int] = {}
+    def _costs(self, choice: Choice, paid: Container[Hashable]) -> dict[Hashable, int]:
+        costs: dict[Hashable, int] = {}
         for link in self._links:
             source = choice.get(link.source) or link.source.layout or ()
             target = choice.get(link.target) or link.target.layout or ()
-            if not link.dims.agrees(source, target):
-                # One copy serves all the readers that want its layout.
-                moves[(link.source, link.weight, target) if link.needs_copy else link] = link.weight
-        return sum(moves.values())
+            if (move := link.move(source, target)) and move not in paid:
+                costs[move] = link.weight
+        return costs

@@ -7,7 +7,7 @@ from hloom import hlo
 
 CONTROL_FLOW = frozenset({"while", "conditional", "call"})
 
-SHARE_LAYOUT = frozenset({
+_SHARE_LAYOUT = frozenset({
     *(opcode for opcode, op in hlo.OPS.items() if op.elementwise and opcode != "copy"),
     "concatenate", "pad", "slice", "dynamic-slice", "dynamic-update-slice", "reverse", "map",
     "reduce-window", "select-and-scatter", "scatter", "sort", "set-dimension-size",
@@ -15,7 +15,9 @@ SHARE_LAYOUT = frozenset({
 })  # fmt: skip
 """Their results and operands have one layout, as far as these have the first result's rank."""
 
-CARRY_LAYOUT = frozenset({"transpose", "reshape", "broadcast", "reduce", "gather", "copy"})
+CARRY_LAYOUT = frozenset(
+    {"transpose", "reshape", "broadcast", "reduce", "gather", "copy", "bitcast-convert"}
+)
 """They take any layouts, but are quickest if operand and result are in the same order."""
 
 ANY_LAYOUT = frozenset({"dot", "convolution", "constant", "iota", "get-dimension-size"})
@@ -39,9 +41,9 @@ def flow_calls(computation: hlo.Computation) -> list[tuple[hlo.Instruction, hlo.
 
 
 def shares_layout(inst: hlo.Instruction) -> bool:
-    if inst.opcode == "bitcast-convert":
+    if inst.opcode == "bitcast-convert":  # Between two widths, it adds or drops a dimension.
         return inst.shape.rank == inst.operands[0].shape.rank
-    return inst.opcode in SHARE_LAYOUT
+    return inst.opcode in _SHARE_LAYOUT
 
 
 def keeps_layouts(inst: hlo.Instruction) -> bool:
