@@ -16,6 +16,15 @@ passes:
     passes:
       - conv-rewriter
       - pad-insertion
+      - fused-relu-rewriter
       - tuple-simplifier
       - constant-folding
+  - pipeline: layouts
+    passes:
+      - layout-assignment
+      - algsimp: {layout_sensitive: true}
+      - constant-folding: {layout_sensitive: true}
+      - cse: {layout_sensitive: true}
+  - algorithm-picker
+  - tuple-simplifier: {layout_sensitive: true}
   - dce
