@@ -248,8 +248,9 @@ class Kernel:
 
     def bind(self, value: Value, low: int, high: int) -> Index:
         """Use a value as an index. It must lie between `low` and `high`, both included."""
+        value = value.to(INDEX)  # Before the look-up: one made in a finished branch is of no use.
         if (value, low, high) not in self._bound:
-            self._bound[value, low, high] = Index.of(Var(low, high, value.to(INDEX), value.lanes))
+            self._bound[value, low, high] = Index.of(Var(low, high, value, value.lanes))
         return self._bound[value, low, high]
 
     def value(self, index: Index | int) -> Value:
