@@ -30,10 +30,6 @@ class Fit(NamedTuple):
     """The relative error in the final result that an error of 1 in the polynomial causes."""
 
 
-def erf_weight(x: Real) -> Real:
-    return x * mp.erfc(x) ** 1.125 / mp.erf(x)
-
-
 def of_root(function: Callable[[Real], Real]) -> Callable[[Real], Real]:
     return lambda square: function(mp.sqrt(square))
 
@@ -45,9 +41,9 @@ FITS = {
     "EXP": Fit(
         "exp(r) = 1 + r P(r)",
         (-HALF_LN2, HALF_LN2),
-        {"F32": 5, "F64": 11},
+        {"F32": 6, "F64": 11},
         lambda r: mp.expm1(r) / r,
-        lambda r: abs(r) * (1 if r < 0 else 0.5),  # A unit in the last place is smaller below 1.
+        lambda r: abs(r) / mp.exp(r),
     ),
     "EXP2": Fit(
         "2^r = 1 + r P(r)",
@@ -71,11 +67,11 @@ FITS = {
         lambda square: square / 2,
     ),
     "ERF": Fit(
-        "1 / erfc(x) = (1 + x P(x) / 8)^8",
+        "erf(x) / erfc(x) = x (1 + P(x))^4",
         (0, 4),
-        {"F32": 8},
-        lambda x: 8 * (mp.erfc(x) ** -0.125 - 1) / x,
-        erf_weight,
+        {"F32": 11},
+        lambda x: (mp.erf(x) / mp.erfc(x) / x) ** 0.25 - 1,
+        lambda x: 4 * mp.erfc(x) / (mp.erf(x) / mp.erfc(x) / x) ** 0.25,
     ),
     "LOG": Fit(
         "log((1 + s) / (1 - s)) = 2 s + s^3 P(s^2)",

@@ -85,13 +85,15 @@ def tanh(x: Value) -> Value:
 
 
 def erf(x: Value) -> Value:
-    """odds / (odds + 1), where odds = erf / erfc is (1 + v / 8)^8 - 1 for a polynomial v."""
+    """odds / (odds + 1), where odds is erf / erfc. Near 1 that damps every error in the odds."""
     if x.dtype not in coefficients.ERF:
         return libm("erf", x)
-    size = x.kernel.minimum(4, abs(x))
-    odds = size * polynomial(size, coefficients.ERF[x.dtype])
-    for factor in (1 / 16, 1 / 8, 1 / 4):  # Three squarings that never add the 1 in.
-        odds = x.kernel.fma(odds * factor, odds, odds)
+    k = x.kernel
+    size = k.minimum(4, abs(x))
+    excess = polynomial(size, coefficients.ERF[x.dtype])
+    for _ in range(2):  # Square 1 + excess, without losing digits to the 1.
+        excess = k.fma(excess, excess, excess + excess)
+    odds = k.fma(size, excess, size)
     return flip(odds / (odds + 1), sign_bit(x))
 
 

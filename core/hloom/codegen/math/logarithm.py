@@ -25,7 +25,7 @@ def log2(x: Value) -> Value:
 def log1p(x: Value) -> Value:
     k, total = x.kernel, x + 1
     exponent, m = _split(bits(total), x.dtype)
-    # Put back what the sum rounded away. For the largest n the scale wraps to -inf, and is unneeded.
+    # Put back what the sum rounded away. For the largest n, 2^-n wraps to -inf; 0 will do.
     scale = k.maximum((bits(k.constant(1, x.dtype)) - exponent).view(x.dtype), 0)
     reduced = _log_near_one(k.fma(x - (total - 1), scale, m - 1))
     return k.select(x.equals(0), x, _patch(_add_multiple(reduced, exponent, math.log(2)), total))
@@ -49,7 +49,7 @@ def atanh(x: Value) -> Value:
 def _log_of_root_sum(x: Value, excess: Value) -> Value:
     """log(1 + excess), where that sum is x plus a root of about x^2, which may have overflowed."""
     k, huge = x.kernel, x > _HUGE
-    result = log1p(k.select(huge, x, excess))
+    result = log1p(k.select(huge, x - 1, excess))
     return k.select(huge, result + math.log(2), result)
 
 
