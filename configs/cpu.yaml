@@ -12,10 +12,21 @@ passes:
       - constant-folding
       - cse
       - dce
+  - pipeline: convolutions
+    passes:
+      - conv-rewriter
+      - pad-insertion
+      - fused-relu-rewriter
+      - tuple-simplifier
+      - constant-folding
   - pipeline: layouts
     passes:
       - layout-assignment
       - algsimp: {layout_sensitive: true}
+      - constant-folding: {layout_sensitive: true}
       - cse: {layout_sensitive: true}
-  - fusion
+  - algorithm-picker
+  - tuple-simplifier: {layout_sensitive: true}
+  - reduction-splitter
+  - fusion: {epilogues_for: __cpu$conv}
   - dce

@@ -191,7 +191,7 @@ class Accesses:
             reach = self.reach[user]
         elif (
             indexing.is_pointwise(user)
-            or user.opcode in ("broadcast", "reverse")
+            or user.opcode == "broadcast"
             or (user.opcode == "reduce" and user.operands[0].shape.size)
         ):
             reach = min(self.reach[user], Reach.ALL)

@@ -70,14 +70,6 @@ class Elements:
         values = [self.at(read.operand, read.position) for read in reads]
         return self._clamped(values, extents)
 
-    def condition(self, bounds: Iterable[Bound]) -> Value | None:
-        """Whether all the bounds hold, or None if they always do."""
-        k, tests = self._kernel, []
-        for index, limit in (bound for bound in bounds if not bound.always_holds):
-            narrow = index.lanes > 1 and max(-index.low, index.high, limit) < 1 << 31
-            tests.append(k.value(index).to(hlo.DType.U32 if narrow else hlo.DType.U64) < limit)
-        return functools.reduce(Value.__and__, tests) if tests else None
-
     def _run(self, steps: Steps) -> Values:
         stack, answer = [steps], None
         while stack:
@@ -167,7 +159,7 @@ class Elements:
     def _read(self, read: Read, guard: Value | None, otherwise: Value | None) -> Steps:
         if otherwise is not None and any(bound.never_holds for bound in read.bounds):
             return [otherwise]
-        inside = self.condition(read.bounds)
+        inside = condition(self._kernel, read.bounds)
         if inside is not None:
             guard = inside if guard is None else guard & inside
         (value,) = yield Request(read.operand, read.position, guard)
@@ -277,3 +269,12 @@ class Elements:
 
 def _lanes(position: Position) -> int:
     return max((index.lanes for index in position), default=1)
+
+
+def condition(k: Kernel, bounds: Iterable[Bound]) -> Value | None:
+    """Whether all the bounds hold, or None if they always do."""
+    tests = []
+    for index, limit in (bound for bound in bounds if not bound.always_holds):
+        narrow = index.lanes > 1 and max(-index.low, index.high, limit) < 1 << 31
+        tests.append(k.value(index).to(hlo.DType.U32 if narrow else hlo.DType.U64) < limit)
+    return functools.reduce(Value.__and__, tests) if tests else None

@@ -16,9 +16,9 @@ from hloom.codegen.index import ZERO, Index, Position, flatten, offset, unflatte
 
 REDUCTIONS = frozenset({"reduce", "reduce-window", "dot", "convolution"})
 """Ops whose inner indices are loop counters."""
-REARRANGEMENTS = frozenset({"reshape", "transpose", "bitcast", "copy"})
+REARRANGEMENTS = frozenset({"reshape", "transpose", "bitcast", "copy", "reverse"})
 """Ops that move each element to exactly one place."""
-VIEWS = REARRANGEMENTS | {"broadcast", "slice", "reverse"}
+VIEWS = REARRANGEMENTS | {"broadcast", "slice"}
 """Ops whose every element is one element of their operand, at a place known when compiling."""
 
 _TINY_PRODUCT = 1024
@@ -139,6 +139,8 @@ def moved_position(inst: hlo.Instruction, source: Position) -> Position:
     """Where an elementwise op or a rearrangement puts its operand's element at `source`."""
     if inst.opcode == "transpose":
         return tuple(source[d] for d in inst.attr("dimensions"))
+    if inst.opcode == "reverse":
+        return reads(inst, source)[0].position
     if inst.opcode == "reshape":
         return _reshaped(source, inst.operands[0].shape.dims, inst.shape.dims)
     if inst.opcode == "bitcast":

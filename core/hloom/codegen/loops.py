@@ -123,7 +123,7 @@ class Nest:
         for start, steps, width in level.segments:
             bounds = (ZERO, Index(steps))
             if depth == self.shared and self.parts > 1:
-                bounds = (part * steps // self.parts, (part + 1) * steps // self.parts)
+                bounds = share(part, self.parts, steps)
             for step in map(Index, range(steps)) if level.unrolled else _loop(k, *bounds):
                 for inner in self._loops(k, depth + 1, part):
                     yield [(step * width + start, width), *inner]
@@ -142,6 +142,21 @@ def grid(k: Kernel, extents: Sequence[int]) -> Iterator[Position]:
 def tiled(k: Kernel, extents: Sequence[int], widths: Sequence[int]) -> Iterator[Position]:
     """Nested loops in which one vector covers a block of the given widths."""
     return Nest.over(extents, widths).positions(k)
+
+
+def pieces(k: Kernel, number: Index, length: int, total: int) -> Iterator[int]:
+    """Emit a body for each length that piece `number` can have, when `total` is cut up."""
+    whole, rest = divmod(total, length)
+    for count, is_last in ((length, False), (rest, True)):
+        if rest if is_last else whole:
+            which = k.value(number) >= whole if is_last else k.value(number) < whole
+            with k.when(which if whole and rest else None):
+                yield count
+
+
+def share(number: Index, parts: int, total: int) -> tuple[Index, Index]:
+    """The range of one of several nearly equal parts."""
+    return number * total // parts, (number + 1) * total // parts
 
 
 def _loop(k: Kernel, start: Index, stop: Index) -> Iterator[Index]:

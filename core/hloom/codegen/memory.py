@@ -70,6 +70,8 @@ class Buffer:
 
     def __setitem__(self, offset: Index | int, value: Value) -> None:
         offset = Index.of(offset)
+        if value.dtype is not register_type(self.dtype):
+            raise TypeError(f"cannot store {value.dtype} in a buffer of {self.dtype}")
         stored = to_bits(value, self.dtype).splat(offset.lanes)
         if (split := offset.split_lanes()) is None:
             offsets = self._kernel.value(offset)
@@ -148,8 +150,6 @@ class Buffer:
         return k.wrap(k.builder.load(address.ir, *operands), self._stored, lanes)
 
     def _write(self, address: Value, stored: Value) -> None:
-        if stored.dtype is not self._stored:
-            raise TypeError(f"cannot store {stored.dtype} in a buffer of {self.dtype}")
         self._kernel.builder.store(stored.ir, address.ir, self._alignment)
 
     def _masked(self, kind: str, address: Value, mask: Value) -> Value:

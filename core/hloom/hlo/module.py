@@ -38,6 +38,17 @@ class Module:
         return post_order((*self.spare, self.entry), lambda c: c.callees)
 
     @property
+    def executed_computations(self) -> list[Computation]:
+        """The entry and what control flow runs from it: no fusion's body, and no reducer."""
+
+        def callees(computation: Computation) -> list[Computation]:
+            callers = computation.instructions if computation.callees else ()
+            flow = (x for x in callers if x.opcode in ("while", "conditional", "call"))
+            return [callee for inst in flow for callee in inst.called_computations]
+
+        return post_order([self.entry], callees)
+
+    @property
     def revision(self) -> object:
         """A value that compares unequal after any edit."""
         revisions = [(c, c.revision) for c in self.computations]

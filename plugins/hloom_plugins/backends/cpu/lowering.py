@@ -11,6 +11,7 @@ from hloom.codegen.kernel import Code
 from hloom_plugins.backends.cpu.kernels import loops, products, updates
 from hloom_plugins.backends.cpu.machine import Machine
 from hloom_plugins.backends.cpu.site import Site
+from hloom_plugins.convolution import ConvCall
 
 _GENERATORS: tuple[Callable[[Site], bool], ...] = (
     updates.dynamic_update,
@@ -37,13 +38,18 @@ class Lowering:
             raise hloom.UnsupportedError(
                 f"the cpu back end cannot run {inst.name}: {error}"
             ) from None
-        return site.needs if site else None
+        if site and ConvCall.of(inst):
+            return site.needs_given(inst.shape.elements[1].size)
+        return site.needs_given(0) if site else None
 
     def _generate(self, inst: hlo.Instruction, constants: list[bool]) -> Site | None:
         body = inst.attr("calls") if inst.opcode == "fusion" else _alone(inst)
-        if not _is_flat(body):
+        if body.root.shape != inst.shape:  # In layout.
             return self._decline(inst)
-        if not any(x.opcode in ("dot", "convolution", "custom-call") for x in body.instructions):
+        body = _with_plain_convolutions(body)
+        if not _is_flat(body) or body.signature.parameters != tuple(x.shape for x in inst.operands):
+            return self._decline(inst)
+        if not any(x.opcode in ("dot", "convolution") for x in body.instructions):
             constants = [False] * len(constants)  # Only products prepare their constants.
         key = hlo.structure_key(body), tuple(constants)
         if key not in self._alike:
@@ -65,6 +71,25 @@ class Lowering:
 def _alone(inst: hlo.Instruction) -> hlo.Computation:
     parameters = [hlo.parameter(number, x.shape) for number, x in enumerate(inst.operands)]
     return hlo.Computation(inst.name, inst.clone(parameters), parameters)
+
+
+def _with_plain_convolutions(body: hlo.Computation) -> hlo.Computation:
+    """Spell out convolution calls, and leave their scratch memory out of the result."""
+    if not any(map(ConvCall.of, body.instructions)):
+        return body
+    body = body.clone()
+    for inst in body.post_order():
+        if not (call := ConvCall.of(inst)):
+            continue
+        readers = [x for x in inst.users if x.opcode == "get-tuple-element" and not x.attr("index")]
+        if len(readers) == len(inst.users):
+            value = call.expand(inst.operands)
+            plain = hlo.post_order([value], lambda x: () if x.is_attached else x.operands)
+            conv = next(x for x in plain if x.opcode == "convolution" and not x.is_attached)
+            conv.set_attrs(picked_algorithm=call.config.algorithm)
+            for old in readers or [inst]:
+                old.replace_with(value, check_shape=False)
+    return body
 
 
 def _is_flat(body: hlo.Computation) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import NamedTuple
 
 import attrs
 
@@ -20,6 +21,12 @@ _FIRST_FEATURES_BEYOND = {
     "AVX": "-avx2,-fma",
     "AVX2": "-avx512f",
 }
+
+
+class Cost(NamedTuple):
+    cycles: float
+    """From start to end, with all threads at work."""
+    scratch_bytes: int = 0
 
 
 @attrs.frozen
@@ -58,6 +65,16 @@ class Machine:
         if self.threads == 1 or wanted < 2:
             return 1
         return wanted if wanted < self.threads else wanted - wanted % self.threads
+
+    def elapsed(self, tasks: int, cycles_each: float) -> float:
+        threads = min(self.tasks(tasks * cycles_each), self.threads)
+        # Threads never run quite evenly, so the last task costs a part of its time again.
+        return cycles_each * (tasks if threads == 1 else -(-tasks // threads) + 0.15)
+
+    def shared(self, cycles: float) -> float:
+        """How long work takes that divides freely."""
+        tasks = self.tasks(cycles)
+        return self.elapsed(tasks, cycles / tasks)
 
 
 def available_cores() -> int:

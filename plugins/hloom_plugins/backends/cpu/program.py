@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from hloom import runtime
 from hloom.codegen.kernel import INDEX, Code, Kernel
+from hloom.codegen.loops import share
 from hloom.codegen.memory import Buffer
 from hloom.codegen.values import POINTER, Value
 from hloom.hlo import DType
@@ -116,7 +117,7 @@ class Program:
                 self._emit_steps(k, branch)
 
     def _emit_run(self, k: Kernel, run: runtime.Run, *, preparing: bool = False) -> None:
-        buffers = [*run.buffers(), self.prepared.get(run, run.scratch)]
+        buffers = [*run.needs.kernel.buffers(run), self.prepared.get(run, run.scratch)]
         launches = [each for each in run.needs.kernel.launches if each.prepares == preparing]
         self._emit_launches(k, launches, buffers)
 
@@ -157,7 +158,7 @@ class Program:
 def _define_copy(code: Code, size: int, tasks: int) -> str:
     with code.function("copy", KERNEL_PARAMETERS) as k:
         task = k.bind(k.arguments[2], 0, tasks - 1)
-        start, stop = task * size // tasks, (task + 1) * size // tasks
+        start, stop = share(task, tasks, size)
         source, target = (Buffer(slot_address(k, i), DType.U8).address(start) for i in range(2))
         _copy(k, target, source, k.value(stop - start))
     return str(k.name)

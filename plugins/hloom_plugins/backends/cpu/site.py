@@ -64,9 +64,16 @@ class Site:
         arrays = (leaf for x in self.body.instructions for _, leaf in x.shape.leaves() if leaf.rank)
         return min((self.machine.lanes(leaf.dtype) for leaf in arrays), default=1)
 
-    @property
-    def needs(self) -> runtime.Needs:
-        return runtime.Needs(self, self.sizes["scratch"], self.updates, frozenset(self.overwrites))
+    def needs_given(self, scratch_bytes: int) -> runtime.Needs:
+        """What to ask of the plan, if the instruction has so much scratch as an extra result."""
+        scratch = self.sizes["scratch"] if scratch_bytes < self.sizes["scratch"] else 0
+        return runtime.Needs(self, scratch, self.updates, frozenset(self.overwrites))
+
+    def buffers(self, run: runtime.Run) -> list[runtime.Buffer]:
+        """The operands, the results and the scratch memory, as a `Frame` expects them."""
+        count = sum(1 for _ in self.body.root.shape.leaves())
+        scratch = max([run.scratch, *run.results[count:]], key=lambda buffer: buffer.size)
+        return [*run.operands, *run.results[:count], scratch]
 
     def reserve(self, space: Space, dtype: hlo.DType, count: int) -> Region:
         region = Region(space, self.sizes[space], dtype)

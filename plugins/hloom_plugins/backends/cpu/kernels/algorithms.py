@@ -4,49 +4,50 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from hloom import hlo
 from hloom.codegen import indexing
 from hloom_plugins.backends.cpu.kernels import depthwise, direct, loops
 from hloom_plugins.backends.cpu.kernels.epilogue import Epilogue
-from hloom_plugins.backends.cpu.machine import Machine
+from hloom_plugins.backends.cpu.kernels.winograd import filter_gradient, forward
+from hloom_plugins.backends.cpu.machine import Cost, Machine
 from hloom_plugins.backends.cpu.site import Site
 
 
-class Estimate(NamedTuple):
-    name: str
-    cycles: float
-    scratch_bytes: int
-
-
 class Algorithm(NamedTuple):
-    estimate: Callable[..., float | None]
-    """Cycles from start to end, or None where the algorithm does not apply."""
+    estimate: Callable[[Machine, hlo.Instruction, bool], Cost | None]
+    """Given whether the filter is constant. None where the algorithm does not apply."""
     generate: Callable[[Site, Epilogue], object]
 
 
 def candidates(
     convolution: hlo.Instruction, machine: Machine, constant_filter: bool
-) -> list[Estimate]:
-    """The algorithms that apply, quickest first."""
-    costs = {
-        name: algorithm.estimate(machine, convolution, constant_filter=constant_filter)
-        for name, algorithm in ALGORITHMS.items()
-    }
-    found = (Estimate(name, cycles, 0) for name, cycles in costs.items() if cycles is not None)
-    return sorted(found, key=lambda estimate: estimate.cycles)
+) -> list[tuple[str, float, int]]:
+    """The name, cycles and scratch bytes of each algorithm that applies, quickest first."""
+    costs = (
+        (name, each.estimate(machine, convolution, constant_filter))
+        for name, each in ALGORITHMS.items()
+    )
+    return sorted(((name, *cost) for name, cost in costs if cost), key=lambda row: row[1])
 
 
-def _estimate_loops(machine: Machine, conv: hlo.Instruction, *, constant_filter: bool) -> float:
+def _estimate_loops(machine: Machine, conv: hlo.Instruction, constant_filter: bool) -> Cost:
     features = conv.shape.dims[conv.attr("dim_labels").output_feature]
     products = conv.shape.size * math.prod(indexing.inner_extents(conv))
-    cycles = 2 * products / min(machine.lanes(conv.dtype), features)
-    return cycles / min(machine.tasks(cycles), machine.threads)
+    return Cost(machine.shared(2 * products / min(machine.lanes(conv.dtype), features)))
 
 
 ALGORITHMS = {
     "direct": Algorithm(direct.estimate, direct.generate),
     "depthwise": Algorithm(depthwise.estimate, depthwise.generate),
+    **{
+        f"{name}-{side}x{side}": Algorithm(
+            partial(module.estimate, side), partial(module.generate, side)
+        )
+        for name, module in (("winograd", forward), ("winograd-filter-gradient", filter_gradient))
+        for side in (2, 4)
+    },
     "loops": Algorithm(_estimate_loops, lambda site, _: loops.generate(site)),
 }

@@ -9,7 +9,8 @@ import attrs
 
 from hloom import hlo
 from hloom.codegen.memory import register_type
-from hloom_plugins.backends.cpu.kernels.contraction import Contraction, locate, size, unknown
+from hloom_plugins.backends.cpu.kernels.contraction import Contraction, size
+from hloom_plugins.backends.cpu.kernels.operands import locate, unknown
 from hloom_plugins.backends.cpu.kernels.tiles import Tile, best_tile
 from hloom_plugins.backends.cpu.machine import Machine
 
@@ -89,7 +90,6 @@ def choose_blocking(machine: Machine, contraction: Contraction, *, constant_b: b
     is_streamed = b_stride is not None and b_stride * dtype.itemsize > _WIDEST_STRIDE // 2
     taps = depth // run.length if run else 1
     tile_cycles = depth * tile.cycles + taps * tile.rows + _CALL_CYCLES + tile.size / tile.lanes * 2
-    wanted = machine.tasks(batch * tiles * panels * tile_cycles)
 
     def blocking(row_blocks: int, column_blocks: int) -> Blocking | None:
         height, width = ceil_div(tiles, row_blocks), ceil_div(panels, column_blocks)
@@ -107,19 +107,16 @@ def choose_blocking(machine: Machine, contraction: Contraction, *, constant_b: b
         resumed = (ceil_div(depth, limit) - 1) * (_CALL_CYCLES + tile.size / tile.lanes * 2)
         task = height * width * (tile_cycles + resumed) + height * taps * 10
         task += (a_bytes / max(taps, 1) ** 0.5 + b_bytes) / _FETCHED_BYTES_PER_CYCLE + 100
-        tasks = batch * row_blocks * column_blocks
-        # Threads never run quite evenly, so the last task costs a part of its time again.
-        rounds = tasks if wanted == 1 else ceil_div(tasks, min(machine.threads, wanted)) + 0.15
-        return Blocking(
-            contraction, tile, run, b_stride, row_blocks, column_blocks, limit, rounds * task
-        )
+        cycles = machine.elapsed(batch * row_blocks * column_blocks, task)
+        return Blocking(contraction, tile, run, b_stride, row_blocks, column_blocks, limit, cycles)
 
-    options = (blocking(r, c) for r in _block_counts(tiles) for c in _block_counts(panels))
+    options = (blocking(r, c) for r in block_counts(tiles) for c in block_counts(panels))
     return min(filter(None, options), key=lambda option: option.cycles)
 
 
 @functools.cache
-def _block_counts(items: int) -> list[int]:
+def block_counts(items: int) -> list[int]:
+    """The numbers of blocks worth trying."""
     counts = {n * 2**power for n in (2, 3) for power in range(items.bit_length())}
     return sorted({1, items, *(count for count in counts if count < items)})
 

@@ -11,8 +11,9 @@ import attrs
 
 from hloom import hlo
 from hloom.codegen import indexing
-from hloom.codegen.index import ZERO, Index, Position, Var, unflatten
-from hloom.codegen.indexing import Bound, Read
+from hloom.codegen.index import ZERO, Index, Position, unflatten
+from hloom.codegen.indexing import Read
+from hloom_plugins.backends.cpu.kernels.operands import locate, unknown
 
 
 class Axis(NamedTuple):
@@ -22,21 +23,6 @@ class Axis(NamedTuple):
     extent: int
     step: int = 1
     start: int = 0
-
-
-class Location(NamedTuple):
-    """Where a read ends up once the views on its way are resolved."""
-
-    source: hlo.Instruction
-    offset: Index
-    bounds: tuple[Bound, ...]
-
-
-def locate(read: Read) -> Location:
-    source, position, bounds = read
-    while source.opcode in indexing.VIEWS:
-        source, position, _ = indexing.reads(source, position)[0]
-    return Location(source, indexing.memory_offset(source.shape, position), bounds)
 
 
 def size(axes: Sequence[Axis]) -> int:
@@ -74,12 +60,6 @@ class Contraction:
     ) -> Read:
         inner = _spread(len(indexing.inner_extents(self.inst)), *counters)
         return indexing.reads(self.inst, position, inner)[operand]
-
-
-def unknown(extent: int) -> tuple[Var, Index]:
-    """A variable for asking how an index depends on something."""
-    var = Var(0, max(extent - 1, 1))
-    return var, Index.of(var)
 
 
 def contractions(inst: hlo.Instruction, strides: Sequence[int]) -> list[Contraction]:

@@ -10,23 +10,23 @@ from hloom.codegen import elementwise
 from hloom.codegen.elements import Elements
 from hloom.codegen.index import ZERO, Index, lanes, unflatten
 from hloom.codegen.indexing import Read
-from hloom.codegen.kernel import Code, Kernel
-from hloom.codegen.loops import tiled, vectors
+from hloom.codegen.loops import pieces, share, tiled, vectors
 from hloom.codegen.memory import Buffer
-from hloom.codegen.values import POINTER, Value
+from hloom.codegen.values import POINTER
 from hloom_plugins.backends.cpu.kernels.blocking import Blocking, ceil_div, choose_blocking
-from hloom_plugins.backends.cpu.kernels.contraction import contractions, locate, size
+from hloom_plugins.backends.cpu.kernels.contraction import contractions, size
 from hloom_plugins.backends.cpu.kernels.epilogue import Epilogue
+from hloom_plugins.backends.cpu.kernels.operands import addresses, locate
 from hloom_plugins.backends.cpu.kernels.tiles import Multiplier, unroll_for
-from hloom_plugins.backends.cpu.machine import Machine
+from hloom_plugins.backends.cpu.machine import Cost, Machine
 from hloom_plugins.backends.cpu.site import Frame, Region, Site
 
 _SIDE = 8  # Of the squares in which packing transposes, and the rows that it copies at once.
 
 
-def estimate(machine: Machine, product: hlo.Instruction, *, constant_filter: bool) -> float:
+def estimate(machine: Machine, product: hlo.Instruction, constant_filter: bool) -> Cost:
     parts = contractions(product, product.shape.strides)
-    return sum(choose_blocking(machine, part, constant_b=constant_filter).cycles for part in parts)
+    return Cost(sum(choose_blocking(machine, x, constant_b=constant_filter).cycles for x in parts))
 
 
 def generate(site: Site, epilogue: Epilogue) -> None:
@@ -34,31 +34,6 @@ def generate(site: Site, epilogue: Epilogue) -> None:
         is_constant = locate(contraction.b(ZERO, ZERO, ZERO)).source in site.constants
         blocking = choose_blocking(site.machine, contraction, constant_b=is_constant)
         _Product(site, epilogue, blocking).generate(is_constant)
-
-
-def addresses(frame: Frame, elements: Elements, read: Read, extent: int) -> Value:
-    """Where `read` points, or else to `extent` zeros if it falls in the padding."""
-    k, (source, offset, bounds) = frame.k, locate(read)
-    inside, buffer = elements.condition(bounds), frame.inputs[source]
-    if inside is None:
-        return buffer.address(offset)
-    zeros = k.code.shared(Code.data, 1 << (extent * source.dtype.itemsize).bit_length())
-    return k.select(inside, buffer.address(offset), k.address_of(zeros))
-
-
-def pieces(k: Kernel, number: Index, length: int, total: int) -> Iterator[int]:
-    """Emit a body for each length that piece `number` can have, when `total` is cut up."""
-    whole, rest = divmod(total, length)
-    for count, is_last in ((length, False), (rest, True)):
-        if rest if is_last else whole:
-            which = k.value(number) >= whole if is_last else k.value(number) < whole
-            with k.when(which if whole and rest else None):
-                yield count
-
-
-def share(number: Index, parts: int, total: int) -> tuple[Index, Index]:
-    """The range of one of several nearly equal parts."""
-    return number * total // parts, (number + 1) * total // parts
 
 
 class _Product:
@@ -111,9 +86,7 @@ class _Product:
                     # The last tile overlaps the one before, rather than reading past the end.
                     row = k.least(t * tile.rows, self.rows - tile.rows)
                     if blocking.run:
-                        a_stride = self._point_at_a(
-                            frame, elements, table, batch, row, tap, taps, step
-                        )
+                        a_stride = self._point_at_a(frame, table, batch, row, tap, taps, step)
                     else:
                         a_stride = self._pack_a(elements, table, batch, row, start, lengths())
                     unroll = unroll_for(blocking.block_run, blocking.run_length)
@@ -180,7 +153,6 @@ class _Product:
     def _point_at_a(
         self,
         frame: Frame,
-        elements: Elements,
         table: Buffer,
         batch: Index,
         row: Index,
@@ -194,7 +166,7 @@ class _Product:
         with frame.k.loop(taps) as tap:
             read = self.contraction.a(batch, row + rows, first + tap, step, axes)
             extent = self.blocking.block_run * max(stride, 1)
-            table[tap * self.tile.rows + rows] = addresses(frame, elements, read, extent)
+            table[tap * self.tile.rows + rows] = addresses(frame, read, extent)
         return stride
 
     def _pack_a(

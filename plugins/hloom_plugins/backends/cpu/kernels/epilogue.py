@@ -10,7 +10,7 @@ from hloom.codegen.accesses import Accesses, Reach
 from hloom.codegen.elements import Elements
 from hloom.codegen.index import Index, Position
 from hloom.codegen.values import Value
-from hloom_plugins.backends.cpu.kernels.contraction import unknown
+from hloom_plugins.backends.cpu.kernels.operands import unknown
 from hloom_plugins.backends.cpu.site import Site
 
 

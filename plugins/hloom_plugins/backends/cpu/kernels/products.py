@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import hloom
 from hloom import hlo
 from hloom.codegen import indexing
-from hloom.codegen.index import ZERO
 from hloom_plugins.backends.cpu.kernels import algorithms, direct, loops
-from hloom_plugins.backends.cpu.kernels.contraction import locate
 from hloom_plugins.backends.cpu.kernels.epilogue import Epilogue
+from hloom_plugins.backends.cpu.kernels.operands import source_of
 from hloom_plugins.backends.cpu.site import Site
 
 
@@ -17,14 +17,25 @@ def generate(site: Site) -> bool:
         return False
     if product.dtype is hlo.DType.PRED or not all(x.shape.size for x in product.operands):
         return loops.generate(site)
-    lhs, rhs = (locate(indexing.Read(x, (ZERO,) * x.shape.rank)).source for x in product.operands)
     epilogue = Epilogue.find(site, product)
-    if epilogue is None or {lhs.opcode, rhs.opcode} != {"parameter"}:
+    if epilogue is None or any(source_of(x).opcode != "parameter" for x in product.operands):
         return False
     if product.opcode == "dot":
         direct.generate(site, epilogue)
     else:
-        name = algorithms.candidates(product, site.machine, rhs in site.constants)[0].name
-        algorithms.ALGORITHMS[name].generate(site, epilogue)
+        _algorithm(site, product).generate(site, epilogue)
     site.allow_overwriting(epilogue.accesses, epilogue.accesses.roots[0])
     return True
+
+
+def _algorithm(site: Site, conv: hlo.Instruction) -> algorithms.Algorithm:
+    """The one that was picked, or else the one that should be quickest."""
+    is_constant = source_of(conv.operands[1]) in site.constants
+    name = (
+        conv.attr("picked_algorithm")
+        or algorithms.candidates(conv, site.machine, is_constant)[0][0]
+    )
+    algorithm = algorithms.ALGORITHMS.get(name)
+    if algorithm is None or algorithm.estimate(site.machine, conv, is_constant) is None:
+        raise hloom.UnsupportedError(f"it has no algorithm '{name}' for this convolution")
+    return algorithm

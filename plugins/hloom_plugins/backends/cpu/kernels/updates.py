@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from hloom import hlo
 from hloom.codegen import indexing, reducers
 from hloom.codegen.accesses import Accesses
+from hloom.codegen.elements import condition
 from hloom.codegen.index import ZERO, Position, flatten
 from hloom.codegen.indexing import memory_offset
 from hloom.codegen.kernel import INDEX
@@ -105,7 +106,7 @@ def select_and_scatter(site: Site) -> bool:
                 best = k.variable(fill.at(initial, ()).splat(lanes))
                 for taps in grid(k, sizes):
                     read = indexing.window_read(x, window, at(spatial), taps)
-                    with k.when(values.condition(read.bounds)):
+                    with k.when(condition(k, read.bounds)):
                         value = values.at(x, read.position)
                         (stays,) = reducers.call(k, root.attr("select"), [best.value, value])
                         stays &= chosen.value >= 0
@@ -115,7 +116,7 @@ def select_and_scatter(site: Site) -> bool:
                 gradient = gradients.at(source, at(spatial))
                 for taps in grid(k, sizes):
                     read = indexing.window_read(x, window, at(spatial), taps)
-                    with k.when(values.condition(read.bounds)):
+                    with k.when(condition(k, read.bounds)):
                         is_chosen = chosen.value.equals(
                             k.value(flatten(taps, sizes)).to(hlo.DType.S32)
                         )

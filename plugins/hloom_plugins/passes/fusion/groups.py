@@ -1,0 +1,87 @@
+"""A kernel in the making, and what may join it."""
+
+from __future__ import annotations
+
+from hloom import hlo
+from hloom.codegen import indexing
+from hloom.codegen.accesses import Accesses, Reach, trips
+
+_UPDATE_OPERAND = {"dynamic-update-slice": 1, "scatter": 2}
+_MOST_POSITIONS = 32
+
+
+def is_product(inst: hlo.Instruction) -> bool:
+    """A product call comes here as the `get-tuple-element` of its result."""
+    return inst.opcode == "get-tuple-element" or indexing.is_product(inst)
+
+
+class Group:
+    """Grows from its root towards the parameters. It runs at its root's `time`."""
+
+    def __init__(self, root: hlo.Instruction, time: int) -> None:
+        self.root, self.time = root, time
+        self.members = {root: None}
+        self.results = [root]
+        self.product: hlo.Instruction | None = None
+        self.update: hlo.Instruction | None = None
+        """If the root updates an array in place, what it writes. The loops run over that."""
+        self._feeds_product: set[hlo.Instruction] = set()
+        if root.opcode in _UPDATE_OPERAND:
+            self.update = root.operands[_UPDATE_OPERAND[root.opcode]]
+        self.accesses = Accesses(self.update or root)
+        if self.update is None:
+            self.add(root)
+
+    def add(self, inst: hlo.Instruction) -> None:
+        self.members[inst] = None
+        if is_product(inst):
+            self.product = inst
+        if inst.opcode == "get-tuple-element":
+            self.members[inst.operands[0]] = None
+            return
+        if inst is self.product or inst in self._feeds_product:
+            self._feeds_product.update(inst.operands)
+        self.accesses.add(inst)
+
+    def admits(self, inst: hlo.Instruction) -> bool:
+        """Whether a kernel generator can take `inst` here, whatever that would cost."""
+        accesses = self.accesses
+        positions = accesses.positions.get(inst, {})
+        if not 0 < len(positions) <= _MOST_POSITIONS or (
+            self.update and inst is self.root.operands[0]
+        ):
+            return False
+        if inst in self._feeds_product:
+            return self._is_strided_view(inst)
+        if is_product(inst):
+            is_plain = not (accesses.inner or accesses.stages or self.update or self.product)
+            return is_plain and accesses.reach[inst] is Reach.EACH_ONCE and len(positions) == 1
+        reduces = inst.opcode in indexing.REDUCTIONS
+        if self.product or self.root.opcode == "scatter":  # These have loops of their own.
+            return not reduces and accesses.stage_dims(inst) is None
+        if reduces:
+            rows, work = min(map(trips, positions)), max(x.shape.size for x in inst.operands)
+            return inst not in accesses.guarded and accesses.is_parallel(rows, work)
+        return True
+
+    def can_store(self, inst: hlo.Instruction) -> bool:
+        """Whether this kernel would compute each element of `inst` once, and so can return it."""
+        return (
+            self.update is None
+            and self.root.shape.is_array
+            and inst not in self._feeds_product
+            and self.accesses.reach[inst] >= Reach.ALL
+            and self.evaluations(inst) <= inst.shape.size
+        )
+
+    def evaluations(self, inst: hlo.Instruction) -> int:
+        if self.accesses.stage_dims(inst) is not None:
+            return inst.shape.size
+        return self.accesses.evaluations(inst)
+
+    def _is_strided_view(self, inst: hlo.Instruction) -> bool:
+        return inst.opcode in indexing.VIEWS - {"broadcast", "copy", "reverse"} and all(
+            indexing.memory_offset(read.operand.shape, read.position).is_affine
+            for position in self.accesses.positions[inst]
+            for read in indexing.reads(inst, position)
+        )

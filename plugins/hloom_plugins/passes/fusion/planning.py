@@ -1,0 +1,130 @@
+"""Decide, for each instruction, whether to store its result or to compute it where it is read."""
+
+from __future__ import annotations
+
+import hloom
+from hloom import hlo
+from hloom.codegen import indexing
+from hloom_plugins.passes.fusion.groups import Group, is_product
+
+# Costs for one element, in units of a simple vector operation.
+_LOAD, _STORE, _COSTLY, _UNREPEATABLE = 4, 6, 16, 1e6
+_LAUNCH = 400
+_MOST_COPIES = 8
+_CHEAP_OPS = frozenset({
+    "abs", "add", "and", "bitcast-convert", "ceil", "clamp", "compare", "concatenate", "convert",
+    "dynamic-slice", "floor", "fma", "iota", "is-finite", "maximum", "minimum", "multiply",
+    "negate", "not", "or", "pad", "select", "shift-left", "shift-right-arithmetic",
+    "shift-right-logical", "sign", "subtract", "xor",
+})  # fmt: skip
+_FREE_OPS = indexing.VIEWS - {"copy"} | {"constant", "iota"}
+
+
+class Planner:
+    """Visits instructions from last to first, and puts each in its users' groups or a new one."""
+
+    def __init__(
+        self, computation: hlo.Computation, flags: hloom.Flags, product_calls: str
+    ) -> None:
+        self._flags, self._product_calls = flags, product_calls
+        self.groups: list[Group] = []
+        self._time = {inst: time for time, inst in enumerate(computation.post_order())}
+        self._homes: dict[hlo.Instruction, list[Group]] = {}
+        self._cost: dict[hlo.Instruction, float] = {}
+        """For each fusible instruction, a guess at one element with the producers fused to it."""
+        self._follows_product: set[hlo.Instruction] = set()
+        for inst in filter(self._is_fusible, self._time):
+            self._estimate(inst)
+        for inst in reversed(self._cost):
+            self._place(inst)
+
+    def _is_fusible(self, inst: hlo.Instruction) -> bool:
+        if not _is_movable(inst) or not inst.shape.size:
+            return False
+        if inst.opcode == "constant":
+            return inst.shape.is_array and inst.shape.size == 1
+        if inst.opcode == "get-tuple-element":
+            (call,) = inst.operands
+            target = call.attr("custom_call_target") if call.opcode == "custom-call" else ""
+            is_sole = inst.attr("index") == 0 and len(call.users) == 1 and not call.is_root
+            return is_sole and _is_movable(call) and target.startswith(self._product_calls or "\0")
+        is_scatter = inst.opcode == "scatter" and inst.shape.is_array
+        on_arrays = all(x.shape.is_array for x in inst.operands)
+        return on_arrays and (is_scatter or indexing.has_element_function(inst))
+
+    def _estimate(self, inst: hlo.Instruction) -> None:
+        cost = 0.0 if inst.opcode in _FREE_OPS else 1 if inst.opcode in _CHEAP_OPS else _COSTLY
+        keeps_order = inst.is_elementwise or inst.opcode in indexing.REARRANGEMENTS
+        for x in dict.fromkeys(inst.operands):
+            comes_along = x in self._cost and (len(x.users) == 1 or x.opcode == "broadcast")
+            share = min(x.shape.size / inst.shape.size, 1)
+            cost += share * (self._cost[x] if comes_along else _LOAD)
+            if keeps_order and x in self._follows_product and len(x.users) == 1:
+                self._follows_product.add(inst)
+        if is_product(inst):
+            self._follows_product.add(inst)
+        is_unrepeatable = inst.opcode in indexing.REDUCTIONS or inst in self._follows_product
+        self._cost[inst] = _UNREPEATABLE if is_unrepeatable else cost
+
+    def _place(self, inst: hlo.Instruction) -> None:
+        groups = list(dict.fromkeys(g for user in inst.users for g in self._homes.get(user, ())))
+        takers = [group for group in groups if self._admits(group, inst)]
+        outsiders = [user for user in inst.users if user not in self._homes]
+        is_stored = inst.is_root or bool(outsiders) or len(takers) < len(groups) or not groups
+        is_free = inst.opcode in _FREE_OPS and inst not in self._follows_product
+
+        if is_free or (not is_stored and self._is_worth_repeating(inst, takers)):
+            homes = takers
+        elif (first := self._first_reader(inst, groups, outsiders)) in takers:
+            homes, is_stored = [first], False
+            first.results.append(inst)
+        else:
+            homes, is_stored = [], True
+        for group in homes:
+            group.add(inst)
+        if is_stored:
+            self.groups.append(Group(inst, self._time[inst]))
+            homes = [*homes, self.groups[-1]]
+        self._homes[inst] = homes
+
+    def _admits(self, group: Group, inst: hlo.Instruction) -> bool:
+        is_update = inst.opcode == "scatter" or (
+            inst.opcode == "dynamic-update-slice" and inst.operands[1].shape.size < inst.shape.size
+        )
+        return (
+            len(group.members) < self._flags.fusion_size_limit
+            and not (is_update or inst.shape.is_tuple)
+            and group.admits(inst)
+            and not (inst is group.update and self._depends_on(inst, group.root.operands[0]))
+        )
+
+    def _depends_on(self, update: hlo.Instruction, target: hlo.Instruction) -> bool:
+        """Whether fusing an update might make it read the array that it is written into."""
+
+        def inputs(inst: hlo.Instruction) -> list[hlo.Instruction]:
+            later = (x for x in inst.operands if self._time[x] >= self._time[target])
+            return list(later) if inst in self._cost else []
+
+        return len(target.users) > 1 and target in hlo.post_order([update], inputs)
+
+    def _is_worth_repeating(self, inst: hlo.Instruction, groups: list[Group]) -> bool:
+        size, cost = inst.shape.size, self._cost[inst]
+        evaluations = sum(group.evaluations(inst) for group in groups)
+        if len(groups) == 1 and evaluations <= size:
+            return True
+        stored = size * (cost + _STORE) + evaluations * _LOAD + _LAUNCH
+        return len(groups) <= _MOST_COPIES and not is_product(inst) and evaluations * cost <= stored
+
+    def _first_reader(
+        self, inst: hlo.Instruction, groups: list[Group], outsiders: list[hlo.Instruction]
+    ) -> Group | None:
+        """The group that can compute `inst` for itself and store it in time for all the others."""
+        if not groups or inst.is_root or not self._flags.fusion_multi_output:
+            return None
+        first = min(groups, key=lambda group: group.time)
+        is_in_time = all(self._time[user] > first.time for user in outsiders)
+        return first if is_in_time and first.can_store(inst) else None
+
+
+def _is_movable(inst: hlo.Instruction) -> bool:
+    return not (inst.control_predecessors or inst.control_successors or inst.has_side_effects)
