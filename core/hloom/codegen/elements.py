@@ -71,7 +71,8 @@ class Elements:
         return self._clamped(values, extents)
 
     def _run(self, steps: Steps) -> Values:
-        stack, answer = [steps], None
+        stack = [steps]
+        answer: Values | None = None
         while stack:
             try:
                 request = next(stack[-1]) if answer is None else stack[-1].send(answer)
@@ -208,7 +209,7 @@ class Elements:
         totals = [k.variable(x.splat(lanes)) for x in identity]
         for counters in nest.positions(k):
             reads, width = indexing.reads(inst, position, counters), _lanes(position + counters)
-            so_far = [total.value for total in totals]
+            so_far: Values = [total.value for total in totals]
             if inst.opcode in ("dot", "convolution"):
                 so_far = yield from self._multiply_add(reads, guard, reducer, so_far[0], width)
             else:
@@ -225,7 +226,7 @@ class Elements:
 
     def _multiply_add(
         self, reads: Sequence[Read], guard: Value | None, reducer: Reducer, total: Value, lanes: int
-    ) -> Generator[Request, Values, list[Value]]:
+    ) -> Steps:
         k, factors = self._kernel, []
         for read in reads:
             (value,) = yield from self._read(
@@ -234,7 +235,7 @@ class Elements:
             factors.append(elementwise.convert(value, total.dtype))
         if total.dtype.is_float and lanes == total.lanes:
             return [k.fma(factors[0], factors[1], total)]
-        return list(reducer.absorb([total], [elementwise.apply("multiply", *factors)], lanes))
+        return reducer.absorb([total], [elementwise.apply("multiply", *factors)], lanes)
 
     def _reduction_nest(self, inst: hlo.Instruction, outer_lanes: int) -> tuple[Nest, int]:
         """Plan a reduction's loops, and say how many lanes its partial results have."""

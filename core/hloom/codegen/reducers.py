@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from hloom import hlo
 from hloom.codegen import elementwise
@@ -101,7 +101,7 @@ def _highest(dtype: DType) -> float:
     return math.inf if dtype.is_float else (1 << dtype.bits - dtype.is_signed) - 1
 
 
-_IDENTITIES = {
+_IDENTITIES: dict[str, Callable[[DType], float]] = {
     "add": lambda _: -0.0,
     "multiply": lambda _: 1,
     "maximum": _lowest,
