@@ -11,9 +11,9 @@ from hloom import hlo
 
 def input_gradient_labels(labels: hlo.ConvDims, *, depthwise: bool) -> hlo.ConvDims:
     """Input and output trade places. So do the filter's features, unless there is one a group."""
-    features = labels.kernel_input, labels.kernel_output
-    kernel = features if depthwise else features[::-1]
-    return hlo.ConvDims(*labels[6:], *kernel, labels.kernel_spatial, *labels[:3])
+    inputs, outputs, spatial = labels[3:6]
+    kernel = (inputs, outputs, spatial) if depthwise else (outputs, inputs, spatial)
+    return hlo.ConvDims(*labels[6:], *kernel, *labels[:3])
 
 
 def input_gradient_window(dim: hlo.WindowDim) -> hlo.WindowDim:

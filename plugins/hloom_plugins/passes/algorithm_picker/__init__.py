@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 
 import hloom
 from hloom import hlo
@@ -44,8 +45,10 @@ def pick_algorithms(module: hlo.Module, flags: hloom.Flags, hooks: hloom.Hooks) 
 
     picks: dict[hlo.Instruction, Algorithm] = {}
     to_time: dict[hlo.Instruction, list[Algorithm]] = {}
+    names: set[str] = set()
     for (signature, recorded), (first, *_) in alike.items():
         offered = _offered(first, calls[first], flags, hooks)
+        names.update(offered)
         wishes = recorded, flags.conv_algorithm, results.algorithm_for(signature)
         runnable = [each for each in offered.values() if each.prepare]
         if wished := next((offered[name] for name in wishes if name in offered), None):
@@ -54,6 +57,9 @@ def pick_algorithms(module: hlo.Module, flags: hloom.Flags, hooks: hloom.Hooks) 
             to_time[first] = runnable
         else:
             picks[first] = min(offered.values(), key=lambda each: (each.cost, each.scratch_bytes))
+    if (wish := flags.conv_algorithm) and wish not in names:
+        message = f"conv_algorithm '{wish}' is offered for no convolution"
+        warnings.warn(message + hloom.suggestion(wish, names), RuntimeWarning, stacklevel=1)
     if to_time:
         picks |= _timed(to_time, calls, results)
     results.save()

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -125,6 +124,5 @@ def _random(generator: np.random.Generator, shape: hlo.Shape) -> Array:
 
 
 def _mismatch(got: Array, want: Array) -> str | None:
-    is_float = hlo.DType.from_numpy(want.dtype).is_float
-    tolerance = max(_TOLERANCE, float(ml_dtypes.finfo(want.dtype).eps)) if is_float else None
-    return evaluator.mismatch(got, want, tolerance=tolerance)
+    is_coarse = want.itemsize == 1  # The usual tolerance, one rounding step, is then the wider.
+    return evaluator.mismatch(got, want, tolerance=None if is_coarse else _TOLERANCE)

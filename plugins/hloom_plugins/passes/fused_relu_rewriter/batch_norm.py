@@ -113,7 +113,7 @@ def _values(x: hlo.Instruction, feature: int) -> Array | None:
 
 def _scaled(weights: Array, scale: Array, axis: int) -> Array | None:
     """The new filter, unless some feature's weights would leave the range of their type."""
-    wide = weights.astype(np.float64 if weights.itemsize == 8 else np.float32, copy=False)
+    wide: Array = weights.astype(np.float64 if weights.itemsize == 8 else np.float32, copy=False)
     others = tuple(d for d in range(weights.ndim) if d != axis)
     largest = np.maximum(wide.max(others), -wide.min(others)) * scale
     if not (_is_normal(scale, wide.dtype) and _is_normal(largest, weights.dtype)):
@@ -125,5 +125,5 @@ def _scaled(weights: Array, scale: Array, axis: int) -> Array | None:
 
 
 def _is_normal(x: Array, dtype: np.dtype[Any]) -> bool:
-    limits, size = ml_dtypes.finfo(dtype), np.abs(x)
+    limits, size = ml_dtypes.finfo(dtype), np.abs(x)  # type: ignore[no-untyped-call]
     return bool(((size == 0) | ((size >= float(limits.tiny)) & (size < float(limits.max)))).all())
