@@ -6,6 +6,7 @@ import ctypes
 import functools
 import itertools
 import pickle
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-from hloom.errors import HloomError
+from hloom.errors import HloomError, suggestion
 
 _serials = itertools.count()
 
@@ -103,18 +104,35 @@ def _initialize() -> None:
 
 
 def _compile_in_child(text: str, target: Target, opt_level: int, options: Sequence[str]) -> bytes:
-    # LLVM's options hold for a whole process, and a bad one ends it.
-    request = pickle.dumps((text, tuple(target), opt_level, list(options)))
-    done = subprocess.run(
-        [sys.executable, "-m", __name__], input=request, capture_output=True, check=False
-    )
+    failed = f"LLVM failed with the options {' '.join(options)}"
+    for option in options:  # Set through its library, LLVM passes over an option that it lacks.
+        name, known = option.lstrip("-").partition("=")[0], _option_names()
+        if name not in known or not option.startswith("-"):
+            raise HloomError(f"{failed}: '{option}' is none of its own{suggestion(name, known)}")
+    done = _run_child(text, target, opt_level, options)
     remarks = done.stderr.decode(errors="replace")
     _, marker, object_code = done.stdout.partition(_OBJECT_FOLLOWS)
-    if done.returncode or not marker:
+    if done.returncode or not marker or remarks.startswith("llvm: for the "):
         reason = remarks.strip().partition("\n")[0] or "it ended without generating code"
-        raise HloomError(f"LLVM failed with the options {' '.join(options)}: {reason}")
+        raise HloomError(f"{failed}: {reason}")
     sys.stderr.write(remarks)
     return object_code
+
+
+@functools.cache
+def _option_names() -> frozenset[str]:
+    listing = _run_child("", host(), 0, ["--help-list-hidden"]).stdout.decode(errors="replace")
+    return frozenset(re.findall(r"^ +--?([\w.+-]+)", listing, re.MULTILINE))
+
+
+def _run_child(
+    text: str, target: Target, opt_level: int, options: Sequence[str]
+) -> subprocess.CompletedProcess[bytes]:
+    # LLVM's options hold for a whole process, and some end it.
+    request = pickle.dumps((text, tuple(target), opt_level, list(options)))
+    return subprocess.run(
+        [sys.executable, "-m", __name__], input=request, capture_output=True, check=False
+    )
 
 
 _OBJECT_FOLLOWS = b"\0object\0"
