@@ -68,6 +68,11 @@ def total_order(x: Value) -> Value:
     return bits ^ (bits >> x.dtype.bits - 1 & (1 << x.dtype.bits - 1) - 1)
 
 
+def canonical(x: Value) -> Value:
+    """The float with one spelling for zero, and one for NaN that sorts last."""
+    return x.kernel.select(x.is_nan(), float("nan"), x.kernel.select(x.equals(0), 0, x))
+
+
 def _narrow_to_odd(x: Value) -> Value:
     """Convert f64 to f32 such that rounding once more gives what rounding directly would."""
     near = x.to(DType.F32)
@@ -84,8 +89,8 @@ def _saturate(x: Value, dtype: DType) -> Value:
 
 
 def _compare(inst: hlo.Instruction, a: Value, b: Value) -> Value:
-    if a.dtype.is_float and inst.attr("type") == "TOTALORDER":
-        a, b = total_order(a), total_order(b)
+    if a.dtype.is_float and (order := hlo.comparison_order(inst)) != "PARTIAL":
+        a, b = (total_order(canonical(x) if order == "WEAK" else x) for x in (a, b))
     return _COMPARISONS[inst.attr("direction")](a, b)
 
 

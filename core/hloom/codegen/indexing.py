@@ -55,7 +55,24 @@ def has_element_function(inst: hlo.Instruction) -> bool:
     """Whether any one element of the result can be computed without the others."""
     if inst.opcode in ("bitcast", "bitcast-convert"):
         return inst.dtype.bits == inst.operands[0].dtype.bits
-    return is_pointwise(inst) or inst.opcode in _READERS
+    return is_pointwise(inst) or (inst.opcode in _READERS and not cumulation(inst))
+
+
+class Cumulation(NamedTuple):
+    axis: int
+    backwards: bool
+
+
+def cumulation(inst: hlo.Instruction) -> Cumulation | None:
+    """Recognize a reduce-window that is a running total, and too long to compute tap by tap."""
+    if inst.opcode != "reduce-window":
+        return None
+    spanned = [(d, w) for d, w in enumerate(inst.attr("window")) if w != hlo.WindowDim()]
+    if len(spanned) != 1:
+        return None
+    (axis, window), length = spanned[0], inst.operands[0].shape.dims[spanned[0][0]]
+    ways = hlo.WindowDim(length, low=length - 1), hlo.WindowDim(length, high=length - 1)
+    return Cumulation(axis, window == ways[1]) if length > 2 and window in ways else None
 
 
 def is_pointwise(inst: hlo.Instruction) -> bool:

@@ -60,7 +60,7 @@ from hloom.hlo.keys import structure_key
 from hloom.hlo.literals import ELIDED, Literal, literal_of
 from hloom.hlo.metadata import Metadata
 from hloom.hlo.module import Module
-from hloom.hlo.ops import OPS, Op
+from hloom.hlo.ops import OPS, Op, comparison_order
 from hloom.hlo.parser import parse
 from hloom.hlo.printer import computation_text, instruction_text, module_text
 from hloom.hlo.scanner import ParseError
@@ -95,6 +95,7 @@ __all__ = [
     "call",
     "clamp",
     "compare",
+    "comparison_order",
     "computation_text",
     "concatenate",
     "constant",

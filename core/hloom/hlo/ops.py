@@ -235,6 +235,12 @@ def is_elementwise(inst: Instruction) -> bool:
     return all(x.shape.dims == inst.shape.dims for x in inst.operands)
 
 
+def comparison_order(compare: Instruction) -> str:
+    """PARTIAL as in IEEE 754; TOTAL, by sign and bits; or WEAK, with zeros alike and NaNs last."""
+    by_type = {"TOTALORDER": "TOTAL", "WEAKORDER": "WEAK"}.get(compare.attr("type"), "PARTIAL")
+    return str(compare.attr("order") or by_type)
+
+
 def has_own_side_effects(inst: Instruction) -> bool:
     """Whether the op itself, leaving aside what it calls, must be neither dropped nor merged."""
     if inst.opcode == "custom-call":

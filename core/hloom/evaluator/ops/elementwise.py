@@ -10,7 +10,7 @@ import numpy as np
 
 from hloom.evaluator.engine import op
 from hloom.evaluator.values import Array, bits_of, convert, widened, widest
-from hloom.hlo import Instruction
+from hloom.hlo import Instruction, comparison_order
 
 Formula = Callable[..., Any]
 
@@ -158,9 +158,15 @@ def select(inst: Instruction, condition: Array, if_true: Array, if_false: Array)
 
 @op("compare", pointwise=True)
 def compare(inst: Instruction, x: Array, y: Array) -> Any:
-    is_total = inst.attr("type") == "TOTALORDER" or inst.attr("order") == "TOTAL"
-    key = total_order if is_total else widened
+    key = {"TOTAL": total_order, "WEAK": _weak_order}.get(comparison_order(inst), widened)
     return COMPARISONS[inst.attr("direction")](key(x), key(y))
+
+
+def _weak_order(x: Array) -> Array:
+    x = widened(x)
+    if x.dtype.kind != "f":
+        return x
+    return total_order(np.where(np.isnan(x), np.nan, np.where(x == 0, 0, x)))
 
 
 def total_order(x: Array) -> Array:

@@ -54,7 +54,9 @@ def on(
 def compare(inst: Instruction) -> Shape:
     check_choice(inst, "direction", ("EQ", "NE", "LT", "LE", "GT", "GE"))
     if inst.attr("type") is not None:
-        check_choice(inst, "type", ("FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"))
+        check_choice(inst, "type", ("FLOAT", "TOTALORDER", "WEAKORDER", "SIGNED", "UNSIGNED"))
+    if inst.attr("order") is not None:
+        check_choice(inst, "order", ("PARTIAL", "TOTAL", "WEAK"))
     return common_shape(inst, ANY).with_dtype(DType.PRED)
 
 

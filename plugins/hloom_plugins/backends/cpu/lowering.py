@@ -8,7 +8,7 @@ import hloom
 from hloom import hlo, runtime
 from hloom.codegen import indexing
 from hloom.codegen.kernel import Code
-from hloom_plugins.backends.cpu.kernels import loops, products, updates
+from hloom_plugins.backends.cpu.kernels import loops, products, scans, sorting, updates
 from hloom_plugins.backends.cpu.machine import Machine
 from hloom_plugins.backends.cpu.site import Site
 from hloom_plugins.convolution import ConvCall
@@ -17,6 +17,8 @@ _GENERATORS: tuple[Callable[[Site], bool], ...] = (
     updates.dynamic_update,
     updates.scatter,
     updates.select_and_scatter,
+    scans.generate,
+    sorting.generate,
     products.generate,
     lambda site: not any(map(indexing.is_product, site.body.instructions)) and loops.generate(site),
 )
