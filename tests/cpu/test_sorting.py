@@ -6,7 +6,14 @@ import pytest
 import hloom
 from hloom import hlo
 from hloom_plugins.backends.cpu.kernels import sorting
-from hloom_plugins.backends.cpu.kernels.sorting import merging, network, orders, radix, selection
+from hloom_plugins.backends.cpu.kernels.sorting import (
+    insertion,
+    merging,
+    network,
+    orders,
+    radix,
+    selection,
+)
 
 COMPARATORS = {
     "total": "ROOT r = pred[] compare(a, b), direction=LT, type=TOTALORDER",
@@ -106,10 +113,10 @@ def test_different_formulas_on_the_two_sides_are_no_key():
     assert isinstance(orders.of_comparator(comparator), orders.ByComparator)
 
 
-@pytest.mark.parametrize("method", [network, radix, selection])
+@pytest.mark.parametrize("method", [network, radix, selection, insertion])
 @pytest.mark.parametrize(
     ("dtype", "dims", "k", "largest"),
-    [("f32", "9,203", 7, True), ("s64", "2,3,40", 1, False), ("bf16", "50", 32, True)],
+    [("f32", "9,203", 7, True), ("s64", "2,3,40", 1, False), ("bf16", "50", 12, True)],
 )
 def test_top_k(monkeypatch, method, dtype, dims, k, largest):
     monkeypatch.setattr(sorting, "METHODS", [method])

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from hloom_plugins.backends.cpu.kernels.sorting import merging, network, radix, selection
+from hloom_plugins.backends.cpu.kernels.sorting import insertion, merging, network, radix, selection
 from hloom_plugins.backends.cpu.kernels.sorting.task import Sorting
 from hloom_plugins.backends.cpu.site import Site
 
-METHODS = network, radix, merging, selection
+METHODS = network, radix, merging, selection, insertion
 """Each can `estimate` its cycles, as infinity where it does not apply, and `generate` a kernel."""
 
 

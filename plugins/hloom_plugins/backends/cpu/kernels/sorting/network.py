@@ -8,13 +8,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hloom.codegen.index import lanes
-from hloom.codegen.loops import Nest
 from hloom.codegen.memory import Buffer
 from hloom.hlo import DType
-from hloom_plugins.backends.cpu.kernels.rows import Row
 from hloom_plugins.backends.cpu.kernels.sorting.task import Sorting, columns
 
-_LONGEST = 2048
+_LONGEST = 512  # Any more would not stay in the first-level cache.
 
 
 class _Stage(NamedTuple):
@@ -31,42 +29,28 @@ def estimate(sorting: Sorting) -> float:
     if rows.length > _LONGEST:
         return math.inf
     exchanges = sum(stage.count for stage in _stages(rows.length))
-    groups = math.prod(-(-extent // width) for extent, width in zip(*_tiling(sorting), strict=True))
-    return groups * exchanges * sorting.order.cycles + 2 * rows.count * (rows.length + sorting.kept)
+    moves = rows.count * (rows.length + sorting.kept)
+    return sorting.groups * exchanges * (sorting.order.cycles + 2) + 2 * moves
 
 
 def generate(sorting: Sorting) -> None:
-    site, length, (extents, widths) = sorting.site, sorting.rows.length, _tiling(sorting)
-    nest = Nest.over(extents, widths)
-    nest.share(site.machine.tasks(estimate(sorting)), len(extents))
-    regions, stages = sorting.reserve("panel", length * max(widths)), list(_stages(length))
+    site, length = sorting.site, sorting.rows.length
+    regions, stages = sorting.reserve("panel", length * max(sorting.widths)), list(_stages(length))
     table = site.code.data(b"".join(struct.pack("4I", *stage) for stage in stages))
-    with site.launch(nest.tasks) as frame:
+    for frame, row, width in sorting.in_lanes(estimate(sorting)):
         k, items = frame.k, columns(frame, regions)
         numbers = Buffer(k.address_of(table), DType.U32, readonly=True)
-        for position in nest.positions(k, frame.task):
-            row, width = Row(*position), max(index.lanes for index in position)
-            with k.loop(length) as place:
-                items[place * width + lanes(width)] = sorting.item(frame, row, place)
-            with k.loop(len(stages)) as stage:
-                bit, wanted, distance, count = (
-                    numbers[stage * 4 + field].to(DType.S64) for field in range(4)
-                )
-                with k.loop(k.bind(count, 0, length)) as step:
-                    first = k.value(step) + (k.value(step) & -bit) + wanted
-                    low = k.bind(first, 0, length) * width + lanes(width)
-                    high = low + k.bind(distance, 0, length) * width
-                    items[low], items[high] = sorting.order.in_order(items[low], items[high])
-            with k.loop(sorting.kept) as place:
-                sorting.deliver(frame, row, place, items[place * width + lanes(width)])
-
-
-def _tiling(sorting: Sorting) -> tuple[list[int], list[int]]:
-    """The extents of the loops over the rows, and how many of each a vector covers."""
-    rows, machine = sorting.rows, sorting.site.machine
-    width = min(map(machine.lanes, sorting.order.columns))
-    is_inner = rows.inner >= min(width, rows.outer)
-    return [rows.outer, rows.inner], [1, width] if is_inner else [width, 1]
+        with k.loop(length) as place:
+            items[place * width + lanes(width)] = sorting.item(frame, row, place)
+        with k.loop(len(stages)) as stage:
+            bit, wanted, distance, count = (numbers[stage * 4 + i].to(DType.S64) for i in range(4))
+            with k.loop(k.bind(count, 0, length)) as step:
+                first = k.value(step) + (k.value(step) & -bit) + wanted
+                low = k.bind(first, 0, length) * width + lanes(width)
+                high = low + k.bind(distance, 0, length) * width
+                items[low], items[high] = sorting.order.in_order(items[low], items[high])
+        with k.loop(sorting.kept) as place:
+            sorting.deliver(frame, row, place, items[place * width + lanes(width)])
 
 
 def _stages(length: int) -> Iterator[_Stage]:

@@ -33,8 +33,14 @@ class Order(abc.ABC):
         return item[-1].to(DType.U32)
 
     def in_order(self, a: Values, b: Values) -> tuple[Values, Values]:
-        swaps = self.precedes(b, a)
-        return chosen(swaps, b, a), chosen(swaps, a, b)
+        first = chosen(self.precedes(b, a), b, a)
+        return first, list(map(_other, a, b, first))
+
+
+def _other(a: Value, b: Value, one: Value) -> Value:
+    # Given a second select, LLVM would write the pair back with a masked store, which is slow.
+    bits = a.dtype if a.dtype is DType.PRED else UNSIGNED[a.dtype.bits]
+    return (a.view(bits) ^ b.view(bits) ^ one.view(bits)).view(a.dtype)
 
 
 def chosen(condition: Value, if_true: Values, if_false: Values) -> Values:
@@ -118,6 +124,11 @@ class ByKeys(Order):
         if self._is_packed:
             return [*ranks, last.to(DType.U64) << 32 | index.to(DType.U64)]
         return [*ranks, last, index]
+
+    def outranks(self, elements: Values, item: Values) -> Value:
+        """A quicker `precedes`, for a single key and elements that come later than `item`."""
+        (rank,) = (key.rank(elements) for key in self._keys)
+        return rank < (item[0] >> 32 * self._is_packed).to(rank.dtype)
 
     def precedes(self, a: Values, b: Values) -> Value:
         result = a[-1] < b[-1]

@@ -11,7 +11,7 @@ from hloom.codegen.memory import Buffer
 from hloom.codegen.reducers import Values
 from hloom.codegen.values import Value
 from hloom_plugins.backends.cpu.kernels.rows import Columns, own_share
-from hloom_plugins.backends.cpu.kernels.sorting.orders import Order, chosen
+from hloom_plugins.backends.cpu.kernels.sorting.orders import ByKeys, Order, chosen
 from hloom_plugins.backends.cpu.kernels.sorting.task import Sorting, columns
 
 
@@ -20,24 +20,24 @@ def estimate(sorting: Sorting) -> float:
     if kept == rows.length:
         return math.inf
     changes = kept * (2 + math.log(rows.length / kept))  # If the row is in random order.
-    return rows.count * (rows.length / 2 + changes * (40 + 12 * math.log2(kept)))
+    return rows.count * (rows.length / 3 + changes * (60 + 12 * math.log2(kept)))
 
 
 def generate(sorting: Sorting) -> None:
     site, rows, order, kept = sorting.site, sorting.rows, sorting.order, sorting.kept
+    assert isinstance(order, ByKeys)
     regions = sorting.reserve("panel", kept)
     with site.launch(tasks := sorting.tasks(estimate(sorting))) as frame:
         k, heap = frame.k, columns(frame, regions)
-        arrivals = Columns([Buffer.on_stack(k, dtype, site.lanes) for dtype in order.columns])
+        arrivals = Columns([Buffer.on_stack(k, dtype, 2 * site.lanes) for dtype in order.columns])
         for number in own_share(frame, tasks, rows.count):
             row = rows.numbered(number)
             with k.loop(kept) as done:
                 place = kept - 1 - done
                 _sink(k, order, heap, sorting.item(frame, row, place), k.value(place), Index(kept))
-            for block in vectors(k, rows.length - kept, site.lanes):
-                items = sorting.item(frame, row, block + kept)
-                with k.when(order.precedes(items, heap[0]).any()):
-                    arrivals[lanes(block.lanes)] = items
+            for block in vectors(k, rows.length - kept, 2 * site.lanes):
+                with k.when(order.outranks(rows.read(frame, row, block + kept), heap[0]).any()):
+                    arrivals[lanes(block.lanes)] = sorting.item(frame, row, block + kept)
                     with k.loop(block.lanes) as lane:
                         item = arrivals[lane]
                         with k.when(order.precedes(item, heap[0])):

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+
 import hloom
 from hloom import hlo
 from hloom.codegen.index import Index
+from hloom.codegen.loops import Nest
 from hloom.codegen.reducers import Values
 from hloom_plugins.backends.cpu.kernels.rows import Columns, Row, Rows
 from hloom_plugins.backends.cpu.kernels.sorting import orders
@@ -26,6 +30,19 @@ class Sorting:
         self.order = (
             orders.of_top_k(root) if self._is_top_k else orders.of_comparator(root.attr("to_apply"))
         )
+        width = min(map(site.machine.lanes, self.order.columns))
+        self._extents = self.rows.outer, self.rows.inner
+        self.widths = (1, width) if self.rows.inner >= min(width, self.rows.outer) else (width, 1)
+        """For methods with a row in each lane: how many outer and inner places a vector covers."""
+        self.groups = math.prod(-(-n // w) for n, w in zip(self._extents, self.widths, strict=True))
+
+    def in_lanes(self, cycles: float) -> Iterator[tuple[Frame, Row, int]]:
+        """Emit a launch that loops over vectors of rows, and yield each with its width."""
+        nest = Nest.over(self._extents, self.widths)
+        nest.share(self.site.machine.tasks(cycles), len(self._extents))
+        with self.site.launch(nest.tasks) as frame:
+            for position in nest.positions(frame.k, frame.task):
+                yield frame, Row(*position), max(index.lanes for index in position)
 
     def tasks(self, cycles: float) -> int:
         """How many tasks share the rows, if all of them take so long."""
