@@ -53,6 +53,7 @@ from hloom.hlo.builders import (
     xor,
     zeros_like,
 )
+from hloom.hlo.donation import donations, set_donations
 from hloom.hlo.dtypes import DType
 from hloom.hlo.edits import deep_copy, fuse, inline
 from hloom.hlo.graph import Computation, Instruction, post_order
@@ -106,6 +107,7 @@ __all__ = [
     "deep_copy",
     "dilated",
     "divide",
+    "donations",
     "dot",
     "dynamic_slice",
     "dynamic_update_slice",
@@ -142,6 +144,7 @@ __all__ = [
     "rsqrt",
     "scalar_computation",
     "select",
+    "set_donations",
     "slice",
     "sqrt",
     "structure_key",

@@ -1,0 +1,92 @@
+"""A random module with its arguments, and the checks that it serves for."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import random
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+import hloom.fuzzing.ops  # noqa: F401  (Fills the table.)
+from hloom import hlo
+from hloom.evaluator import evaluate, mismatch
+from hloom.framework.config import PassStep, Pipeline
+from hloom.framework.session import Session
+from hloom.fuzzing.graph import Graph, Style
+
+
+@attrs.frozen(eq=False)
+class Case:
+    module: hlo.Module
+    arguments: list[Any]
+
+    @functools.cached_property
+    def expected(self) -> Any:
+        return evaluate(self.module, *self.arguments)
+
+    def check(self, program: Callable[..., Any]) -> str | None:
+        """Say how a program's results differ from the evaluator's, or return None."""
+        arguments = [x.copy() for x in self.arguments]
+        if problem := mismatch(program(*arguments), self.expected, tolerance=0):
+            return problem
+        donated = hlo.donations(self.module).values()
+        for number, (now, before) in enumerate(zip(arguments, self.arguments, strict=True)):
+            if number not in donated and now.tobytes() != before.tobytes():
+                return f"argument {number} was overwritten"
+        return None
+
+    def check_passes(self, session: Session) -> str | None:
+        """Run each pass of a session alone, and name the first that changes the module's meaning."""
+        steps = (step for _, step in session.pipeline.walk() if isinstance(step, PassStep))
+        alone, text = copy.copy(session), str(self.module)
+        for name, step in {str(step.as_data()): step for step in steps}.items():
+            alone.pipeline = Pipeline(steps=(step,))
+            result = alone.optimize(self.module)
+            with session.active():
+                if str(result) != text and (
+                    problem := self.check(functools.partial(evaluate, result))
+                ):
+                    return f"after {name} alone: {problem}"
+        return None
+
+
+def generate(seed: int, *, largest: int | None = None, portable: bool = False) -> Case:
+    """Make a valid module. A seed gives the same one for as long as the generator is unchanged.
+
+    Args:
+        seed: It also decides the types, the sizes, and how common odd layouts and NaNs are.
+        largest: About the most elements in an array. By default from 60 to 200,000.
+        portable: Leave out what StableHLO cannot say: layouts, bitcasts, fusions, control
+            dependencies and donation.
+    """
+    rng = random.Random(seed)
+    graph = Graph(rng, Style.draw(rng, largest, portable=portable))
+    graph.values.append(graph.like(graph.dims(), graph.style.dtypes[0]))
+    values = graph.grow(rng.randint(2, 16))
+    read = {x for value in values for x in _reached(value)[:-1]}
+    ends = [x for x in values[:-1] if x not in read and rng.random() < 0.8]
+    root = hlo.tuple(values[-1], *ends, *rng.choices(values, k=rng.randint(0, 2)))
+    entry = graph.computation("main", root, [*graph.arguments, *values])
+    module = hlo.Module(f"random_{seed}", entry)
+    if rng.random() < 0.5:
+        shapes = tuple(graph.laid_out(x.shape) for x in entry.parameters)
+        module.entry_layout = hlo.Signature(shapes, graph.laid_out(root.shape))
+    if not portable and rng.random() < 0.2:
+        _donate(rng, module)
+    return Case(module, list(graph.arguments.values()))
+
+
+def _reached(value: hlo.Instruction) -> list[hlo.Instruction]:
+    return hlo.post_order([value], lambda x: x.operands)
+
+
+def _donate(rng: random.Random, module: hlo.Module) -> None:
+    pairs, free = {}, list(module.entry.parameters)
+    for number, result in enumerate(module.entry.root.operands):
+        if alike := [x for x in free if x.shape.is_compatible(result.shape)]:
+            free.remove(parameter := rng.choice(alike))
+            pairs[number] = parameter.attr("number")
+    hlo.set_donations(module, pairs)
