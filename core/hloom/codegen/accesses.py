@@ -61,7 +61,7 @@ class Accesses:
         self.shape = next(roots[0].shape.leaves())[1]
         self.order = self.shape.layout[::-1]
         """The roots' dimensions, outermost loop first."""
-        self.counters = _nested([self.shape.dims[d] for d in self.order], 1)
+        self.counters = self.nested([self.shape.dims[d] for d in self.order], 1)
         self.position = indexing.place(self.shape.rank, _indices(self.order, self.counters))
         self.members: dict[hlo.Instruction, None] = {}
         self.positions: dict[hlo.Instruction, dict[Position, None]] = collections.defaultdict(dict)
@@ -77,10 +77,10 @@ class Accesses:
             self.positions[root][self.position] = None
             self.reach[root] = Reach.EACH_ONCE
 
-    @staticmethod
-    def of(roots: Sequence[hlo.Instruction]) -> Accesses:
+    @classmethod
+    def of(cls, roots: Sequence[hlo.Instruction]) -> Accesses:
         """Analyse all that the roots depend on within their computation."""
-        accesses = Accesses(*roots)
+        accesses = cls(*roots)
         for inst in reversed(list(roots[0].computation.post_order())):
             if inst in accesses.positions and inst.opcode != "parameter":
                 accesses.add(inst)
@@ -95,7 +95,7 @@ class Accesses:
         extents = indexing.inner_extents(inst)
         outer = max(map(trips, self.positions[inst]))
         if inst.opcode in indexing.REDUCTIONS:
-            inner = self.inner[inst] = _nested(extents, outer)
+            inner = self.inner[inst] = self.nested(extents, outer)
         else:
             inner = ()
         for position in self.positions[inst]:
@@ -107,6 +107,13 @@ class Accesses:
             for read in (*starts, *indexing.reads(inst, position, tuple(map(Index.of, counters)))):
                 if not any(bound.never_holds for bound in read.bounds):
                     self._record(inst, read)
+
+    def nested(self, extents: Sequence[int], outer_trips: int) -> tuple[Counter, ...]:
+        """The counters of nested loops that start so many times."""
+        return tuple(
+            Counter(extent, outer_trips * math.prod(extents[: d + 1]))
+            for d, extent in enumerate(extents)
+        )
 
     def evaluations(self, inst: hlo.Instruction) -> int:
         """How many of its elements the nest computes or loads, counting repeats."""
@@ -172,7 +179,7 @@ class Accesses:
 
     def _stage(self, inst: hlo.Instruction, free: tuple[int, ...]) -> None:
         kept = indexing.without(next(iter(self.positions[inst])), free)
-        counters = _nested([inst.shape.dims[d] for d in free], trips(kept))
+        counters = self.nested([inst.shape.dims[d] for d in free], trips(kept))
         self.stages[inst] = Stage(free, counters)
         self._staged_bytes += math.prod(c.extent for c in counters) * max(inst.dtype.itemsize, 4)
         position = indexing.place(inst.shape.rank, _indices(free, counters), kept)
@@ -199,13 +206,6 @@ class Accesses:
             reach = Reach.SOME
         if reach > self.reach[x]:
             self.reach[x], self.carrier[x] = reach, user
-
-
-def _nested(extents: Sequence[int], outer_trips: int) -> tuple[Counter, ...]:
-    return tuple(
-        Counter(extent, outer_trips * math.prod(extents[: d + 1]))
-        for d, extent in enumerate(extents)
-    )
 
 
 def _indices(dims: Sequence[int], counters: Sequence[Counter]) -> dict[int, Index]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hloom import hlo
@@ -28,6 +28,17 @@ class Request(NamedTuple):
     inst: hlo.Instruction
     position: Position
     guard: Value | None = None
+
+
+class Sweep(NamedTuple):
+    """The part of a reduction that one thread does."""
+
+    lanes: int
+    """How many lanes its partial results have."""
+    steps: Iterable[tuple[Position, Value | None]]
+    """Emits loops, yielding the counters and whether that step counts. None always does."""
+    merge: Callable[[Reducer, Values], Values] = lambda reducer, totals: totals
+    """Combines this thread's results with those of the others."""
 
 
 # An element function yields the elements that it needs and is sent their values, so that a deep
@@ -69,6 +80,11 @@ class Elements:
         """Load dynamic start indices, each clamped to its extent."""
         values = [self.at(read.operand, read.position) for read in reads]
         return self._clamped(values, extents)
+
+    def sweep(self, request: Request) -> Sweep:
+        """Plan a reduction. Here one thread does all of it, and a subclass may share it out."""
+        nest, lanes = self._reduction_nest(request.inst, _lanes(request.position))
+        return Sweep(lanes, ((counters, None) for counters in nest.positions(self._kernel)))
 
     def _run(self, steps: Steps) -> Values:
         stack = [steps]
@@ -204,10 +220,10 @@ class Elements:
             reducer = Reducer(k, inst.attr("to_apply"))
             for x in inst.operands[len(inst.operands) // 2 :]:
                 initial += yield Request(x, ())
-        nest, lanes = self._reduction_nest(inst, _lanes(position))
+        lanes, steps, merge = self.sweep(request)
         identity = reducer.identity(initial)
         totals = [k.variable(x.splat(lanes)) for x in identity]
-        for counters in nest.positions(k):
+        for counters, counts in steps:
             reads, width = indexing.reads(inst, position, counters), _lanes(position + counters)
             so_far: Values = [total.value for total in totals]
             if inst.opcode in ("dot", "convolution"):
@@ -218,11 +234,10 @@ class Elements:
                     values += yield from self._read(read, guard, otherwise)
                 so_far = reducer.absorb(so_far, values, width)
             for total, value in zip(totals, so_far, strict=True):
-                total.value = value
+                total.value = value if counts is None else k.select(counts, value, total.value)
         results: Values = [total.value for total in totals]
-        return reducer.finish(
-            initial, results if _lanes(position) > 1 else reducer.across_lanes(results)
-        )
+        results = results if _lanes(position) > 1 else reducer.across_lanes(results)
+        return reducer.finish(initial, merge(reducer, results))
 
     def _multiply_add(
         self, reads: Sequence[Read], guard: Value | None, reducer: Reducer, total: Value, lanes: int

@@ -36,6 +36,8 @@ def apply(opcode: str, *operands: Value) -> Value:
     x = operands[-1]
     if x.dtype is DType.PRED:
         opcode = _ON_PREDICATES.get(opcode, opcode)
+    if x.dtype.is_float and opcode in x.kernel.code.float_ops:
+        return x.kernel.code.float_ops[opcode](*x.kernel.unify(*operands))
     if opcode in _OPS:
         return _OPS[opcode](*operands)
     if opcode in math.FUNCTIONS and x.dtype.is_float:

@@ -91,6 +91,8 @@ class Code:
 
     def __init__(self, name: str = "hloom") -> None:
         self.module = ir.Module(name, context=ir.Context())
+        self.float_ops: dict[str, Callable[..., Value]] = {}
+        """By opcode, what this target computes in its own way."""
         self._shared: dict[Hashable, str] = {}
 
     @contextlib.contextmanager

@@ -170,7 +170,7 @@ class _Planner:
         body = _Block(own={state[i].buffer for i in changing})
         following = self.inline(body, inst.attr("body"), [state])
         self.deliver(body, [following[i] for i in changing], [state[i] for i in changing])
-        block.steps.append(Loop(condition.steps, predicate[0].buffer, body.steps))
+        block.steps.append(Loop(condition.steps, predicate[0].buffer, body.steps, inst))
         return state
 
     def _branch(self, block: _Block, inst: hlo.Instruction, operands: list[_Value]) -> _Value:

@@ -70,6 +70,7 @@ class Loop:
     condition: list[Step]
     predicate: Buffer
     body: list[Step]
+    inst: hlo.Instruction
 
     def buffers(self) -> list[Buffer]:
         return [self.predicate, *(b for step in self.condition + self.body for b in step.buffers())]

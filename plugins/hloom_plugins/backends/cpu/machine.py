@@ -12,6 +12,7 @@ from hloom import hlo
 from hloom.codegen import native
 
 MOST_THREADS = 256
+LINE_BYTES = 64
 _TASK_CYCLES = 12_000  # Handing a task to another thread costs a tenth of this.
 _TASKS_PER_THREAD = 8  # Enough for a thread that is ahead to relieve one that is behind.
 

@@ -21,13 +21,17 @@ def hloom_add_passes(passes: hloom.Passes) -> None:
     passes.add("fusion", fuse)
 
 
-def fuse(module: hlo.Module, flags: hloom.Flags, *, epilogues_for: str = "") -> None:
+def fuse(
+    module: hlo.Module, flags: hloom.Flags, *, epilogues_for: str = "", for_gpu: bool = False
+) -> None:
     """Fuse elementwise ops, data movement and reductions with each other and into products.
 
     Custom calls whose target begins with `epilogues_for` take an epilogue, as a product does.
     """
+    from hloom_plugins.passes.fusion import profiles
     from hloom_plugins.passes.fusion.planning import Planner
     from hloom_plugins.passes.fusion.rewriting import rewrite
 
+    profile = profiles.GPU if for_gpu else profiles.CPU
     for computation in module.executed_computations:
-        rewrite(computation, Planner(computation, flags, epilogues_for).groups)
+        rewrite(computation, Planner(computation, flags, epilogues_for, profile).groups)

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 from hloom import hlo
 from hloom.codegen import indexing
-from hloom.codegen.accesses import Accesses, Reach, trips
+from hloom.codegen.accesses import Reach, trips
+from hloom_plugins.passes.fusion.profiles import Profile
 
 _UPDATE_OPERAND = {"dynamic-update-slice": 1, "scatter": 2}
 _MOST_POSITIONS = 32
-
-
-def is_product(inst: hlo.Instruction) -> bool:
-    """A product call comes here as the `get-tuple-element` of its result."""
-    return inst.opcode == "get-tuple-element" or indexing.is_product(inst)
+_SHORT_REDUCTION = 16
 
 
 class Group:
     """Grows from its root towards the parameters. It runs at its root's `time`."""
 
-    def __init__(self, root: hlo.Instruction, time: int) -> None:
-        self.root, self.time = root, time
+    def __init__(self, root: hlo.Instruction, time: int, profile: Profile) -> None:
+        self.root, self.time, self._profile = root, time, profile
         self.members = {root: None}
         self.results = [root]
         self.product: hlo.Instruction | None = None
@@ -28,13 +25,13 @@ class Group:
         self._feeds_product: set[hlo.Instruction] = set()
         if root.opcode in _UPDATE_OPERAND:
             self.update = root.operands[_UPDATE_OPERAND[root.opcode]]
-        self.accesses = Accesses(self.update or root)
+        self.accesses = profile.accesses(self.update or root)
         if self.update is None:
             self.add(root)
 
     def add(self, inst: hlo.Instruction) -> None:
         self.members[inst] = None
-        if is_product(inst):
+        if self._profile.is_product(inst):
             self.product = inst
         if inst.opcode == "get-tuple-element":
             self.members[inst.operands[0]] = None
@@ -53,7 +50,7 @@ class Group:
             return False
         if inst in self._feeds_product:
             return self._is_strided_view(inst)
-        if is_product(inst):
+        if self._profile.is_product(inst):
             is_plain = not (accesses.inner or accesses.stages or self.update or self.product)
             return is_plain and accesses.reach[inst] is Reach.EACH_ONCE and len(positions) == 1
         reduces = inst.opcode in indexing.REDUCTIONS
@@ -61,6 +58,8 @@ class Group:
             return not reduces and accesses.stage_dims(inst) is None
         if reduces:
             rows, work = min(map(trips, positions)), max(x.shape.size for x in inst.operands)
+            if rows > accesses.shape.size and work >= _SHORT_REDUCTION * inst.shape.size:
+                rows = 1  # Inside another reduction, it would lose its own loops to share out.
             return inst not in accesses.guarded and accesses.is_parallel(rows, work)
         return True
 

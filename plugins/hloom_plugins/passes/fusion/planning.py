@@ -5,11 +5,10 @@ from __future__ import annotations
 import hloom
 from hloom import hlo
 from hloom.codegen import indexing
-from hloom_plugins.passes.fusion.groups import Group, is_product
+from hloom_plugins.passes.fusion.groups import Group
+from hloom_plugins.passes.fusion.profiles import Profile
 
-# Costs for one element, in units of a simple vector operation.
-_LOAD, _STORE, _COSTLY, _UNREPEATABLE = 4, 6, 16, 1e6
-_LAUNCH = 400
+_COSTLY = 16  # Simple operations.
 _MOST_COPIES = 8
 _CHEAP_OPS = frozenset({
     "abs", "add", "and", "bitcast-convert", "ceil", "clamp", "compare", "concatenate", "convert",
@@ -24,9 +23,9 @@ class Planner:
     """Visits instructions from last to first, and puts each in its users' groups or a new one."""
 
     def __init__(
-        self, computation: hlo.Computation, flags: hloom.Flags, product_calls: str
+        self, computation: hlo.Computation, flags: hloom.Flags, product_calls: str, profile: Profile
     ) -> None:
-        self._flags, self._product_calls = flags, product_calls
+        self._flags, self._product_calls, self._profile = flags, product_calls, profile
         self.groups: list[Group] = []
         self._time = {inst: time for time, inst in enumerate(computation.post_order())}
         self._homes: dict[hlo.Instruction, list[Group]] = {}
@@ -56,15 +55,16 @@ class Planner:
         cost = 0.0 if inst.opcode in _FREE_OPS else 1 if inst.opcode in _CHEAP_OPS else _COSTLY
         keeps_order = inst.is_elementwise or inst.opcode in indexing.REARRANGEMENTS
         for x in dict.fromkeys(inst.operands):
-            comes_along = x in self._cost and (len(x.users) == 1 or x.opcode == "broadcast")
+            is_repeatable = x in self._cost and self._cost[x] < self._profile.unrepeatable
+            comes_along = is_repeatable and (len(x.users) == 1 or x.opcode == "broadcast")
             share = min(x.shape.size / inst.shape.size, 1)
-            cost += share * (self._cost[x] if comes_along else _LOAD)
+            cost += share * (self._cost[x] if comes_along else self._profile.load)
             if keeps_order and x in self._follows_product and len(x.users) == 1:
                 self._follows_product.add(inst)
-        if is_product(inst):
+        if self._profile.is_product(inst):
             self._follows_product.add(inst)
         is_unrepeatable = inst.opcode in indexing.REDUCTIONS or inst in self._follows_product
-        self._cost[inst] = _UNREPEATABLE if is_unrepeatable else cost
+        self._cost[inst] = self._profile.unrepeatable if is_unrepeatable else cost
 
     def _place(self, inst: hlo.Instruction) -> None:
         groups = list(dict.fromkeys(g for user in inst.users for g in self._homes.get(user, ())))
@@ -83,7 +83,7 @@ class Planner:
         for group in homes:
             group.add(inst)
         if is_stored:
-            self.groups.append(Group(inst, self._time[inst]))
+            self.groups.append(Group(inst, self._time[inst], self._profile))
             homes = [*homes, self.groups[-1]]
         self._homes[inst] = homes
 
@@ -112,8 +112,10 @@ class Planner:
         evaluations = sum(group.evaluations(inst) for group in groups)
         if len(groups) == 1 and evaluations <= size:
             return True
-        stored = size * (cost + _STORE) + evaluations * _LOAD + _LAUNCH
-        return len(groups) <= _MOST_COPIES and not is_product(inst) and evaluations * cost <= stored
+        profile = self._profile
+        stored = size * (cost + profile.store) + evaluations * profile.load + profile.launch
+        is_cheaper = evaluations * cost <= stored
+        return len(groups) <= _MOST_COPIES and not profile.is_product(inst) and is_cheaper
 
     def _first_reader(
         self, inst: hlo.Instruction, groups: list[Group], outsiders: list[hlo.Instruction]

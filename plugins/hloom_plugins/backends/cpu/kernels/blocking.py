@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import attrs
 
 from hloom import hlo
+from hloom.codegen.index import Index
+from hloom.codegen.kernel import Kernel
+from hloom.codegen.loops import pieces
 from hloom.codegen.memory import register_type
 from hloom_plugins.backends.cpu.kernels.contraction import Contraction, size
 from hloom_plugins.backends.cpu.kernels.operands import locate, unknown
@@ -34,6 +38,19 @@ class Run(NamedTuple):
     stride: int
 
 
+class Block(NamedTuple):
+    """One batch's range in depth: `run` steps from `step` on, of `taps` taps from `tap` on."""
+
+    batch: Index
+    tap: Index
+    taps: Index
+    step: Index
+    run: Index
+    start: Index
+    lengths: Callable[[], Iterator[int]]
+    """Emits a body for each total length that the block can have."""
+
+
 @attrs.frozen
 class Blocking:
     contraction: Contraction
@@ -48,20 +65,44 @@ class Blocking:
     cycles: float
 
     @property
+    def batches(self) -> int:
+        return size(self.contraction.batch)
+
+    @property
+    def rows(self) -> int:
+        return size(self.contraction.rows)
+
+    @property
+    def columns(self) -> int:
+        return size(self.contraction.columns)
+
+    @property
+    def depth(self) -> int:
+        return size(self.contraction.depth)
+
+    @property
     def tiles(self) -> int:
-        return ceil_div(size(self.contraction.rows), self.tile.rows)
+        return ceil_div(self.rows, self.tile.rows)
 
     @property
     def panels(self) -> int:
-        return ceil_div(size(self.contraction.columns), self.tile.columns)
+        return ceil_div(self.columns, self.tile.columns)
+
+    @property
+    def block_tiles(self) -> int:
+        return ceil_div(self.tiles, self.row_blocks)
+
+    @property
+    def block_panels(self) -> int:
+        return ceil_div(self.panels, self.column_blocks)
 
     @property
     def run_length(self) -> int:
-        return self.run.length if self.run else size(self.contraction.depth) or 1
+        return self.run.length if self.run else self.depth or 1
 
     @property
     def taps(self) -> int:
-        return size(self.contraction.depth) // self.run_length
+        return self.depth // self.run_length
 
     @property
     def block_taps(self) -> int:
@@ -71,6 +112,27 @@ class Blocking:
     @property
     def block_run(self) -> int:
         return min(ceil_div(_even_part(self.run_length, self.depth_limit), 4) * 4, self.run_length)
+
+    @property
+    def block_depth(self) -> int:
+        return self.block_taps * self.block_run
+
+    @property
+    def blocks(self) -> int:
+        """How many there are in depth."""
+        tap_blocks = max(ceil_div(self.taps, self.block_taps), 1)
+        return tap_blocks * ceil_div(self.run_length, self.block_run)
+
+    def block(self, k: Kernel, batch: Index, number: Index) -> Block:
+        tap_block, run_block = divmod(number, ceil_div(self.run_length, self.block_run))
+        tap, step = tap_block * self.block_taps, run_block * self.block_run
+        taps = k.least(self.block_taps, self.taps - tap)
+        run = k.least(self.block_run, self.run_length - step)
+        if self.block_run < self.run_length:
+            lengths = functools.partial(pieces, k, run_block, self.block_run, self.run_length)
+        else:
+            lengths = functools.partial(pieces, k, tap_block, self.block_depth, self.depth)
+        return Block(batch, tap, taps, step, run, tap * self.run_length + step, lengths)
 
 
 def compute_type(inst: hlo.Instruction) -> hlo.DType:

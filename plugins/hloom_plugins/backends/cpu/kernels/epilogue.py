@@ -11,7 +11,8 @@ from hloom.codegen.elements import Elements
 from hloom.codegen.index import Index, Position
 from hloom.codegen.values import Value
 from hloom_plugins.backends.cpu.kernels.operands import unknown
-from hloom_plugins.backends.cpu.site import Site
+from hloom_plugins.backends.cpu.machine import Machine
+from hloom_plugins.backends.cpu.site import Frame, Site
 
 
 class Epilogue:
@@ -49,6 +50,19 @@ class Epilogue:
         elements.given[self.product] = elementwise.convert(total, self.product.dtype)
         elements.at(self._path[-1], self._root_position(position))
         del elements.given[self.product]
+
+    def is_streamed(self, machine: Machine) -> bool:
+        """Whether the result is too large for the cores' own caches."""
+        return self.product.shape.byte_size > 2 * machine.cache_bytes * machine.threads
+
+    def prefetch(self, frame: Frame, position: Position) -> None:
+        """Ask for what will be stored at a position, and for the operands read in step with it."""
+        root, accesses = self._path[-1], self.accesses
+        own = [indexing.memory_offset(root.shape, accesses.position)]
+        offset = indexing.memory_offset(root.shape, self._root_position(position))
+        for x, buffer in (*frame.inputs.items(), *((x, b[0]) for x, b in frame.outputs.items())):
+            if [indexing.memory_offset(x.shape, p) for p in accesses.positions.get(x, ())] == own:
+                buffer.prefetch(offset)
 
     def _root_position(self, position: Sequence[Index]) -> Position:
         moved = tuple(position)

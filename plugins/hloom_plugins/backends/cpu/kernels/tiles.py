@@ -7,9 +7,9 @@ from typing import NamedTuple
 from hloom.codegen.index import Index, lanes
 from hloom.codegen.kernel import INDEX, Code, Kernel
 from hloom.codegen.memory import Buffer
-from hloom.codegen.values import POINTER
+from hloom.codegen.values import POINTER, Value
 from hloom.hlo import DType
-from hloom_plugins.backends.cpu.machine import Machine
+from hloom_plugins.backends.cpu.machine import LINE_BYTES, Machine
 
 _MOST_ROWS = 12  # Each row's address takes a general register.
 _PER_CYCLE = 2  # Multiply-adds, and also loads.
@@ -50,6 +50,20 @@ def best_tile(machine: Machine, dtype: DType, rows: int, columns: int) -> Tile:
     return min(tiles, key=lambda t: -(-rows // t.rows) * -(-columns // t.columns) * t.cycles)
 
 
+class Ahead(NamedTuple):
+    """Rows of a panel that will be needed later. A multiplication fetches one in each round."""
+
+    start: Buffer
+    stride: int | Value
+
+    def part(self, number: Index, unroll: int, block_depth: int) -> Ahead:
+        """The share of one of the first `unroll` multiplications. Later ones fetch nothing new."""
+        k = self.start.pointer.kernel
+        stride = k.select(k.value(number) < unroll, self.stride, k.constant(0))
+        start = self.start.address(k.value(number * (block_depth // unroll)) * stride)
+        return Ahead(Buffer(start, self.start.dtype), stride)
+
+
 class Multiplier(NamedTuple):
     """Multiplies rows of `a` by a panel of `b`, whose steps in depth lie the given strides apart.
 
@@ -71,31 +85,35 @@ class Multiplier(NamedTuple):
         taps: Index | int,
         run: Index | int,
         resume: Index | int = 0,
+        ahead: Ahead | None = None,
     ) -> None:
         """Store the product in `c`, row by row, or add it if `resume` is not 0."""
         k = c.pointer.kernel
         counts = (k.value(taps), k.value(run) // self.unroll, k.value(resume))
-        k.call(k.code.shared(_define, self), table.pointer, b.pointer, c.pointer, *counts)
+        function = k.code.shared(_define, self, ahead and ahead.start.dtype)
+        hint = (ahead.start.pointer, k.constant(0) + ahead.stride) if ahead else ()
+        k.call(function, table.pointer, b.pointer, c.pointer, *counts, *hint)
 
 
 def unroll_for(*runs: int) -> int:
     return next(n for n in (4, 3, 2, 1) if all(run % n == 0 for run in runs))
 
 
-def _define(code: Code, multiplier: Multiplier) -> str:
-    with code.function("multiply_tile", [POINTER] * 3 + [INDEX] * 3) as k:
-        _emit(k, multiplier)
+def _define(code: Code, multiplier: Multiplier, fetched: DType | None) -> str:
+    parameters = [POINTER] * 3 + [INDEX] * 3 + ([POINTER, INDEX] if fetched else [])
+    with code.function("multiply_tile", parameters) as k:
+        _emit(k, multiplier, fetched)
     return str(k.name)
 
 
-def _emit(k: Kernel, multiplier: Multiplier) -> None:
+def _emit(k: Kernel, multiplier: Multiplier, fetched: DType | None) -> None:
     tile, a_stride, b_stride, unroll = multiplier
     table, c = Buffer(k.arguments[0], POINTER), Buffer(k.arguments[2], tile.dtype)
-    taps, steps, resume = k.arguments[3:]
+    taps, steps, resume = k.arguments[3:6]
     columns = [lanes(tile.lanes) + start for start in range(0, tile.columns, tile.lanes)]
     places = [(i, j) for i in range(tile.rows) for j in columns]
     sums = {place: k.variable(k.constant(0, tile.dtype, tile.lanes)) for place in places}
-    panel = k.variable(k.arguments[1])
+    panel, ahead = k.variable(k.arguments[1]), k.variable(k.arguments[6 if fetched else 1])
 
     with k.when(resume.differs(0)):
         for (i, j), total in sums.items():
@@ -111,5 +129,10 @@ def _emit(k: Kernel, multiplier: Multiplier) -> None:
                     for j in columns:
                         sums[i, j].value = k.fma(a, b_row[j], sums[i, j].value)
             panel.value = b.address(unroll * b_stride)
+            if fetched:
+                later = Buffer(ahead.value, fetched)
+                for column in range(0, tile.columns, LINE_BYTES // fetched.itemsize):
+                    later.prefetch(column)
+                ahead.value = later.address(k.arguments[7])
     for (i, j), total in sums.items():
         c[j + i * tile.columns] = total.value

@@ -19,7 +19,7 @@ from hloom.codegen.values import POINTER, Value
 from hloom_plugins.backends.cpu.kernels.blocking import block_counts, ceil_div, compute_type
 from hloom_plugins.backends.cpu.kernels.epilogue import Epilogue
 from hloom_plugins.backends.cpu.kernels.operands import source_of
-from hloom_plugins.backends.cpu.kernels.tiles import Multiplier, Tile, best_tile, unroll_for
+from hloom_plugins.backends.cpu.kernels.tiles import Ahead, Multiplier, Tile, best_tile, unroll_for
 from hloom_plugins.backends.cpu.kernels.winograd import transforms
 from hloom_plugins.backends.cpu.machine import Cost, Machine
 from hloom_plugins.backends.cpu.site import Frame, Site
@@ -140,9 +140,9 @@ def generate(side: int, site: Site, epilogue: Epilogue) -> None:
                 rows = (t * tile.rows + lanes(tile.rows)) * channels
                 table[lanes(tile.rows)] = frame[patches].address(entry * pitch + rows)
                 b = weights.shifted(entry * channels * tile.columns)
-                multiply(
-                    table, b, frame[sums].shifted(entry * sums_pitch + t * tile.size), 1, channels
-                )
+                c = frame[sums].shifted(entry * sums_pitch + t * tile.size)
+                ahead = Ahead(b.shifted(channels * tile.columns), tile.columns)
+                multiply(table, b, c, 1, channels, ahead=ahead.part(t, multiply.unroll, channels))
             for columns in pieces(k, panel, tile.columns, features):
                 with k.loop(first, end) as patch:
                     image, y, x = unflatten(patch, grid)

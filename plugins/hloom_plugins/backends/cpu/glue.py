@@ -1,0 +1,88 @@
+"""Native code that knows CPython: it unpacks a call's arrays, and lets signals end a long loop."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from hloom.codegen import native
+from hloom.codegen.kernel import INDEX, Code, Kernel
+from hloom.codegen.memory import Buffer
+from hloom.codegen.values import POINTER
+from hloom.hlo import DType
+
+_MAIN_THREAD, _LAST_POLL, _EXCEPTION = range(3)  # The words of the state. An exception takes three.
+_POLL_NANOSECONDS = 50_000_000  # Python's lock can take 5 ms to get.
+
+# In words. A tuple's length and a NumPy array's address both come first after the object's header.
+_FIRST_FIELD, _FIRST_ITEM = object.__basicsize__ // 8, tuple.__basicsize__ // 8
+
+
+class Glue(NamedTuple):
+    call: Callable[[int, int, tuple[Any, ...]], int]
+    """Calls a `NativeEntry`'s function and context on a tuple of contiguous NumPy arrays."""
+    poll: int
+    """The address of `int32 poll()`, which returns 1 if a signal's handler raised an exception.
+
+    Python raises that again as soon as it runs. As in Python, only the main thread gets signals.
+    """
+
+
+@native.once
+def glue() -> Glue:
+    library = native.load(_emit()).kept_forever()
+    set_main_thread = ctypes.CFUNCTYPE(None, ctypes.c_ulong)(library.address("set_main_thread"))
+    set_main_thread(threading.main_thread().ident)
+    os.register_at_fork(after_in_child=lambda: set_main_thread(threading.get_ident()))
+    call = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
+    return Glue(call(library.address("call")), library.address("poll"))
+
+
+def _emit() -> Code:
+    code = Code("glue")
+    memory = code.data((_EXCEPTION + 3) * 8)
+    with code.function("call", [POINTER] * 3, DType.S32, exported=True) as k:
+        _emit_call(k)
+    with code.function("set_main_thread", [INDEX], exported=True) as k:
+        Buffer(k.address_of(memory), INDEX)[_MAIN_THREAD] = k.arguments[0]
+    with code.function("raise_again", [POINTER], DType.S32) as k:
+        exception = Buffer(k.arguments[0], POINTER)
+        k.call("PyErr_Restore", *(exception[i] for i in range(3)))
+        k.finish(k.constant(-1, DType.S32))
+    with code.function("poll", [], DType.S32, exported=True) as k:
+        _emit_poll(k, Buffer(k.address_of(memory), INDEX))
+    return code
+
+
+def _emit_call(k: Kernel) -> None:
+    function, context, arrays = k.arguments
+    count, status = Buffer(arrays, INDEX)[_FIRST_FIELD], k.variable(k.constant(1, DType.S32))
+    addresses = k.call("calloc", count + 2, k.constant(8), result=POINTER)
+    with k.when(addresses.differs(0)):
+        with k.loop(k.bind(count, 0, 1 << 32)) as i:
+            array = Buffer(arrays, POINTER)[i + _FIRST_ITEM]
+            Buffer(addresses, POINTER)[i] = Buffer(array, POINTER)[_FIRST_FIELD]
+        status.value = k.call(function, context, addresses, result=DType.S32)
+        k.call("free", addresses)
+    k.finish(status.value)
+
+
+def _emit_poll(k: Kernel, state: Buffer) -> None:
+    raised, clock = k.variable(k.constant(0, DType.PRED)), Buffer.on_stack(k, INDEX, 2)
+    with k.when(k.call("pthread_self", result=INDEX).equals(state[_MAIN_THREAD])):
+        k.call("clock_gettime", k.constant(time.CLOCK_MONOTONIC, DType.S32), clock.pointer)
+        now = clock[0] * 10**9 + clock[1]
+        with k.when(now - state[_LAST_POLL] > _POLL_NANOSECONDS):
+            state[_LAST_POLL] = now
+            lock = k.call("PyGILState_Ensure", result=DType.S32)
+            raised.value = k.call("PyErr_CheckSignals", result=DType.S32).differs(0)
+            with k.when(raised.value):
+                # The caller may be XLA, which would not expect an exception to be set.
+                k.call("PyErr_Fetch", *(state.address(_EXCEPTION + i) for i in range(3)))
+                k.call("Py_AddPendingCall", k.address_of("raise_again"), state.address(_EXCEPTION))
+            k.call("PyGILState_Release", lock)
+    k.finish(raised.value.to(DType.S32))
