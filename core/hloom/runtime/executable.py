@@ -17,11 +17,15 @@ class NativeEntry(NamedTuple):
 
     `buffers` holds the address of each array among the parameters, then of each among the
     results, laid out as the executable's `signature` says. Any thread may call at any time for as
-    long as the executable lives. The result is 0, or 1 if memory ran out.
+    long as the executable lives. The result is 0, or 1 on failure. Two more words follow in
+    `buffers`, which only GPU programs use: the stream to run on, and where to point to a message.
+    Without a message, a failure means that memory ran out.
     """
 
     function: int
     context: int
+    platform: str = "cpu"
+    """Whose memory the addresses are in: "cpu" or "cuda"."""
 
 
 class Executable(abc.ABC):

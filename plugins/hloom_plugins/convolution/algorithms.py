@@ -29,6 +29,7 @@ class Algorithm(NamedTuple):
     prepare: Callable[[Buffers], Callable[[], object]] | None = None
     """Does the one-time work, and returns what to time: a function that fills in the result.
 
+    That function may return its time in seconds, as a float, if the device measures it better.
     Either may raise to drop the candidate. None where there is no device to run on.
     """
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import hloom
 from hloom import hlo
 
-_JSON_FLAGS = {backend: f"xla_{backend}_dump_debug_json_to" for backend in ("cpu",)}
+_JSON_FLAGS = {backend: f"xla_{backend}_dump_debug_json_to" for backend in ("cpu", "gpu")}
 _EVERY_PASS = ".*"
 _module_ids = itertools.count()
 
@@ -48,7 +48,8 @@ def hloom_observe(compilation: hloom.Compilation) -> hloom.Observer | None:
     flags = compilation.flags
     if not re.search(flags.xla_dump_hlo_module_re, compilation.module.name):
         return None
-    json_folder = flags[_JSON_FLAGS[flags.backend]].value if flags.backend in _JSON_FLAGS else ""
+    family = flags.backend.removesuffix("-emulator")
+    json_folder = flags[_JSON_FLAGS[family]].value if family in _JSON_FLAGS else ""
     if flags.xla_dump_to or flags.xla_dump_hlo_pass_re:
         return TextDumper(compilation, json_folder, flags.xla_dump_to or "-")
     return JsonDumper(compilation, json_folder) if json_folder else None

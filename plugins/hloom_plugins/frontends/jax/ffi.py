@@ -165,7 +165,7 @@ class Program:
             if index is None:
                 raise hloom.HloomError(f"hloom.jit cannot keep over {SLOTS} programs at once")
             self.key = content - content % SLOTS + index
-            table[index] = _Slot(self.key, *executable.native)
+            table[index] = _Slot(self.key, *executable.native[:2])
         weakref.finalize(self, setattr, table[index], "key", 0).atexit = False
 
     def __call__(self) -> None:
