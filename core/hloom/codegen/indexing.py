@@ -169,6 +169,13 @@ def memory_offset(shape: hlo.Shape, position: Position) -> Index:
     return offset(position, shape.strides)
 
 
+def position_at(shape: hlo.Shape, offset: Index) -> Position:
+    """The inverse of `memory_offset`."""
+    order = shape.layout[::-1]
+    indices = unflatten(offset, [shape.dims[d] for d in order])
+    return place(shape.rank, dict(zip(order, indices, strict=True)))
+
+
 def place(rank: int, placed: Mapping[int, Index], rest: Sequence[Index] = ()) -> Position:
     """A position with the given dimensions set, and the others taken from `rest` in order."""
     others = iter(rest)

@@ -44,7 +44,7 @@ class Buffer:
     ) -> None:
         self.pointer, self.dtype, self.size, self.readonly = pointer, dtype, size, readonly
         self._kernel = pointer.kernel
-        self._stored = _STORED_AS.get(dtype, dtype)
+        self.stored = _STORED_AS.get(dtype, dtype)
         self._alignment = 8 if dtype is POINTER else dtype.itemsize
 
     @staticmethod
@@ -61,7 +61,7 @@ class Buffer:
             steps = [k.value(Index(0, offset.terms))] if offset.terms else []
             steps += [k.value(offset.constant)] if offset.constant else []
         for step in steps:
-            operands = [pointer, step, llvm_type(self._stored)]
+            operands = [pointer, step, llvm_type(self.stored)]
             pointer = k.pure("offset", POINTER, max(pointer.lanes, step.lanes), operands)
         return pointer
 
@@ -98,7 +98,7 @@ class Buffer:
         return from_bits(self._load(offset, guard), self.dtype)
 
     def load_atomic(self, offset: Index | int) -> Value:
-        k, element = self._kernel, llvm_type(self._stored)
+        k, element = self._kernel, llvm_type(self.stored)
         code = k.builder.load_atomic(
             self.address(offset).ir, "seq_cst", self._alignment, typ=element
         )
@@ -144,16 +144,16 @@ class Buffer:
         )
 
     def _read(self, address: Value, lanes: int) -> Value:
-        k, operands = self._kernel, ["", self._alignment, llvm_type(self._stored, lanes)]
+        k, operands = self._kernel, ["", self._alignment, llvm_type(self.stored, lanes)]
         if self.readonly:
-            return k.pure("load", self._stored, lanes, [address, *operands])
-        return k.wrap(k.builder.load(address.ir, *operands), self._stored, lanes)
+            return k.pure("load", self.stored, lanes, [address, *operands])
+        return k.wrap(k.builder.load(address.ir, *operands), self.stored, lanes)
 
     def _write(self, address: Value, stored: Value) -> None:
         self._kernel.builder.store(stored.ir, address.ir, self._alignment)
 
     def _masked(self, kind: str, address: Value, mask: Value) -> Value:
-        k, dtype, lanes = self._kernel, self._stored, mask.lanes
+        k, dtype, lanes = self._kernel, self.stored, mask.lanes
         name = (
             f"llvm.masked.{kind}.{type_suffix(dtype, lanes)}.{type_suffix(POINTER, address.lanes)}"
         )
