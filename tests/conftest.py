@@ -1,5 +1,6 @@
 """Fixtures for every area."""
 
+import os
 import types
 
 import pytest
@@ -19,6 +20,11 @@ ENTRY main {
   ROOT product = f32[4] multiply(a, b)
 }
 """
+
+
+def pytest_configure():
+    """Leave no room for a disk cache: tests really compile, and the user's cache stays as it is."""
+    os.environ["XDG_CACHE_HOME"] = os.devnull
 
 
 @pytest.fixture(autouse=True)

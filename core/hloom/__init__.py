@@ -1,7 +1,11 @@
 """A tensor compiler for XLA's HLO. Each name here is imported when it is first used."""
 
 import importlib
+import time
 from typing import TYPE_CHECKING
+
+IMPORTED_AT_NS = time.time_ns()
+"""Source files that changed after this may differ from the code that this process runs."""
 
 if TYPE_CHECKING:
     from hloom import hlo as hlo

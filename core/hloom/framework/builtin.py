@@ -35,6 +35,12 @@ def hloom_add_flags(flags: Flags) -> None:
         help="Make a fixed point that does not settle an error rather than a warning.",
     )
     flags.add(
+        "xla_hlo_profile",
+        default=False,
+        cacheable=False,
+        help="Make programs time each of their kernels, as `hloom bench` does.",
+    )
+    flags.add(
         "vlog",
         default="",
         check=Levels,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from hloom.framework.blame import blame
+from hloom.framework.logging import is_logging
 
 if TYPE_CHECKING:
     from hloom import hlo
@@ -27,6 +28,9 @@ class PassRun(NamedTuple):
 class Observer:
     """Follows one compilation. Override the events of interest; none may edit the module."""
 
+    needs_events = True
+    """Unless this is false, the compilation takes place even if its result is in a cache."""
+
     def before_passes(self) -> None:
         """The module is as the front end made it."""
 
@@ -45,6 +49,9 @@ class Observer:
     def compiled(self, executable: Executable) -> None:
         """The back end has finished."""
 
+    def finished(self) -> None:
+        """The work that began with `before_passes` is over, perhaps with an error."""
+
 
 class Compilation:
     """What a back end compiles, and what observers look at."""
@@ -59,6 +66,11 @@ class Compilation:
         self.custom_calls = custom_calls
         with blame("hook hloom_observe"):
             self._observers: list[Observer] = hooks.hloom_observe(compilation=self)
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether an observer, or a log of more than the cache, would miss this compilation."""
+        return any(each.needs_events for each in self._observers) or is_logging(besides="cache")
 
     @property
     def wants_artifacts(self) -> bool:

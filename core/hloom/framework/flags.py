@@ -26,6 +26,7 @@ class Flag(NamedTuple):
     check: Callable[[Any], object] | None
     value: Any
     source: str
+    cacheable: bool
 
     def validated(self, given: object) -> Any:
         if given is None:
@@ -85,21 +86,21 @@ class Flags:
         minimum: float | None = None,
         maximum: float | None = None,
         check: Callable[[Any], object] | None = None,
+        cacheable: bool = True,
     ) -> None:
         """Define a flag of the type of `default`: bool, int, float, str, list or dict of str.
 
         `check` is called with each value that a user gives, and refuses it with a `ValueError`.
+        A flag that makes a compilation read or write files is not `cacheable`: while it is set,
+        no compiled program is reused.
         """
         with located(f"flag '{name}'"):
             if not name.isidentifier() or hasattr(Flags, name):
                 raise HloomError("a flag's name is a Python identifier that Flags does not use")
             default = values.coerce(default, default)
         options = None if choices is None else tuple(choices)
-        owner = self._table.owner
-        self._table.register(
-            name,
-            Flag(name, owner, help, default, options, minimum, maximum, check, default, "default"),
-        )
+        definition = name, self._table.owner, help, default, options, minimum, maximum, check
+        self._table.register(name, Flag(*definition, default, "default", cacheable))
 
     def assigned(self, assignments: Iterable[Assignment], backend: str) -> Flags:
         """Return a copy with `assignments` made, from weakest to strongest."""

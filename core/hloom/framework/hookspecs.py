@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from hloom.framework.compilation import Compilation, Observer
     from hloom.framework.flags import Flags
     from hloom.framework.registries import Backends, Commands, Configs, Frontends, Hookspecs, Passes
+    from hloom.framework.session import Session
+    from hloom.runtime.executable import Executable
 
 PROJECT = "hloom"
 """pluggy's project name, the prefix of every hook, and the entry-point group."""
@@ -65,6 +67,16 @@ def hloom_add_commands(commands: Commands) -> None:
 @hookspec
 def hloom_observe(compilation: Compilation) -> Observer | None:
     """Return an observer to follow a compilation that is about to start, or None."""
+
+
+@hookspec(firstresult=True)
+def hloom_compile(
+    session: Session, compilation: Compilation, compile: Callable[[], Executable]
+) -> Executable | None:
+    """Supply the executable for a module that no pass has seen yet, as a cache does, or None.
+
+    `compile()` runs the passes and the back end, and may be called once, now or later.
+    """
 
 
 @hookspec(firstresult=True)

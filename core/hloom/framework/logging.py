@@ -18,18 +18,18 @@ class Levels:
     """A parsed "1,graph=10": a bare level is for all modules, and a named one for that module."""
 
     def __init__(self, text: str) -> None:
-        self._by_name: dict[str, int] = {}
+        self.by_name: dict[str, int] = {}
         for entry in filter(None, map(str.strip, text.split(","))):
             name, _, level = entry.rpartition("=")
             if not (level.isdecimal() and len(level) < 10):
                 raise HloomError(f"'{entry}' is no log level; write LEVEL or MODULE=LEVEL")
-            self._by_name[name.replace("-", "_")] = int(level)
-        self.highest = max(self._by_name.values(), default=0)
+            self.by_name[name.replace("-", "_")] = int(level)
+        self.highest = max(self.by_name.values(), default=0)
 
     def of(self, module: str) -> int:
         """A name covers each module whose dotted path holds it, so a package covers its files."""
         path = f".{module}."
-        levels = (n for name, n in self._by_name.items() if not name or f".{name}." in path)
+        levels = (n for name, n in self.by_name.items() if not name or f".{name}." in path)
         return max(levels, default=0)
 
 
@@ -54,6 +54,12 @@ def vlog(level: int, message: str, *arguments: object) -> None:
         from loguru import logger
 
         logger.opt(depth=1).bind(vlog_level=level).debug(message, *arguments)
+
+
+def is_logging(*, besides: str) -> bool:
+    """Whether a level is set under any name but `besides`."""
+    levels = _active.get() or _from_environment()
+    return any(level for name, level in levels.by_name.items() if name != besides)
 
 
 @contextlib.contextmanager

@@ -69,6 +69,11 @@ class Plugins:
         self._call("hloom_add_custom_calls", calls)
         return calls
 
+    @property
+    def loaded(self) -> dict[str, object]:
+        """Each plugin by name, in the order of loading."""
+        return dict(self._manager.list_name_plugin())
+
     def add_commands(self, commands: Commands) -> None:
         self._fill("hloom_add_commands", commands)
 

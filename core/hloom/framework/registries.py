@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hloom import hlo
     from hloom.files import PathLike
     from hloom.framework.compilation import Compilation
+    from hloom.framework.flags import Flags
     from hloom.runtime.executable import Executable
 
 Entry = TypeVar("Entry")
@@ -110,6 +111,7 @@ class Backend(NamedTuple):
     compile: Callable[[Compilation], Executable]
     config: PathLike
     requires: tuple[str, ...]
+    device: Callable[[Flags], str] | None
 
 
 class Backends(Registry[Backend]):
@@ -123,9 +125,14 @@ class Backends(Registry[Backend]):
         *,
         config: PathLike,
         requires: Iterable[str] = (),
+        device: Callable[[Flags], str] | None = None,
     ) -> None:
-        """Offer a back end, with its default config and the passes that it cannot do without."""
-        self.register(name, Backend(name, self.owner, compile, config, tuple(requires)))
+        """Offer a back end, with its default config and the passes that it cannot do without.
+
+        `device(flags)` describes all about the hardware that the generated code depends on. With
+        it, and an `image` on the executables, compiled programs can be cached.
+        """
+        self.register(name, Backend(name, self.owner, compile, config, tuple(requires), device))
 
 
 class Frontend(NamedTuple):

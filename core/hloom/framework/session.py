@@ -14,6 +14,7 @@ from hloom.files import PathLike
 from hloom.framework import flag_syntax, pipeline
 from hloom.framework.blame import blame
 from hloom.framework.builtin import VERIFIER
+from hloom.framework.collector import collector_paused
 from hloom.framework.compilation import Compilation
 from hloom.framework.config import PassStep
 from hloom.framework.config_reader import ConfigLike, ConfigReader
@@ -78,8 +79,8 @@ class Session:
 
     def optimize(self, module: hlo.Module) -> hlo.Module:
         """Return an optimized copy of the module."""
-        with self.active():
-            return self._optimized(module).module
+        with self.active(), collector_paused(), self._running(compilation := self._begin(module)):
+            return compilation.module
 
     def compile(self, module: hlo.Module) -> Executable:
         backend = self.plugins.backends[self.config.backend]
@@ -89,28 +90,44 @@ class Session:
                 listed = any(step.name == name for _, step in self.config.pipeline.walk())
                 cause = "a flag switches it off" if listed else "the config leaves it out"
                 raise HloomError(f"back end '{backend.name}' needs the pass '{name}', but {cause}")
-        with self.active():
-            compilation = self._optimized(module)
-            try:
-                executable = backend.compile(compilation)
-            except Exception as error:
-                # A crash here must not pass for a refusal of the module, so it keeps its type.
-                if not isinstance(error, HloomError):
-                    error.add_note(f"in back end '{backend.name}' of plugin '{backend.owner}'")
-                raise
-            compilation.notify("compiled", executable)
-        return executable
 
-    def _optimized(self, module: hlo.Module) -> Compilation:
+        def build() -> Executable:
+            with self._running(compilation):
+                try:
+                    executable = backend.compile(compilation)
+                except Exception as error:
+                    # A crash here must not pass for a refusal of the module, so it keeps its type.
+                    if not isinstance(error, HloomError):
+                        error.add_note(f"in back end '{backend.name}' of plugin '{backend.owner}'")
+                    raise
+                compilation.notify("compiled", executable)
+            return executable
+
+        with self.active(), collector_paused():
+            compilation = self._begin(module)
+            hooks = self.plugins.hooks
+            return (
+                hooks.hloom_compile(session=self, compilation=compilation, compile=build) or build()
+            )
+
+    @contextlib.contextmanager
+    def _running(self, compilation: Compilation) -> Iterator[None]:
+        """Run the passes, then the block."""
+        try:
+            with self.active():
+                pipeline.Runner(compilation).run(self.pipeline, self.plugins.passes[VERIFIER])
+                yield
+        finally:
+            compilation.notify("finished")
+
+    def _begin(self, module: hlo.Module) -> Compilation:
         if not isinstance(module, hlo.Module):
             raise HloomError(
                 f"expected a module, not {type(module).__name__}; "
                 "make one with hloom.parse(text) or hloom.load(path)"
             )
         plugins = self.plugins
-        compilation = Compilation(module.clone(), self.flags, plugins.hooks, plugins.custom_calls)
-        pipeline.Runner(compilation).run(self.pipeline, plugins.passes[VERIFIER])
-        return compilation
+        return Compilation(module.clone(), self.flags, plugins.hooks, plugins.custom_calls)
 
 
 def _assignments(flags: FlagsLike | None) -> Iterator[Assignment]:

@@ -1,7 +1,7 @@
 """Executables, and the schedules and buffer plans behind them."""
 
 from hloom.runtime.arena import aligned
-from hloom.runtime.executable import Executable, NativeEntry
+from hloom.runtime.executable import Executable, Image, NativeEntry, Timing
 from hloom.runtime.planner import Plan, plan
 from hloom.runtime.steps import Branch, Buffer, Copy, Loop, Needs, Run, Step, walk
 
@@ -10,12 +10,14 @@ __all__ = [
     "Buffer",
     "Copy",
     "Executable",
+    "Image",
     "Loop",
     "NativeEntry",
     "Needs",
     "Plan",
     "Run",
     "Step",
+    "Timing",
     "aligned",
     "plan",
     "walk",

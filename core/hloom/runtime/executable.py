@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import abc
 import functools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from hloom import hlo
     from hloom.runtime.arguments import Checker
     from hloom.runtime.planner import Plan
+    from hloom.runtime.steps import Step
 
 
 class NativeEntry(NamedTuple):
@@ -28,6 +30,21 @@ class NativeEntry(NamedTuple):
     """Whose memory the addresses are in: "cpu" or "cuda"."""
 
 
+class Image(Protocol):
+    """An executable in a form that can be pickled, for another process on the same device."""
+
+    def load(self, module: hlo.Module) -> Executable:
+        """Make the executable again. `module` is the unoptimized one: it names the parameters."""
+
+
+class Timing(NamedTuple):
+    """How often a step of a plan ran, and how long that took in all."""
+
+    step: Step
+    runs: int
+    seconds: float
+
+
 class Executable(abc.ABC):
     """A compiled program."""
 
@@ -36,6 +53,14 @@ class Executable(abc.ABC):
     native: NativeEntry | None = None
     ir: str | None = None
     """The generated code, if a flag asked to embed it."""
+    image: Image | None = None
+    """What a cache may store, from back ends that describe their device."""
+    key: bytes | None = None
+    """A digest of all that the program was made from, if a cache has worked one out."""
+    is_reused: bool = False
+    """Whether it came from a cache."""
+    take_profile: Callable[[], list[Timing]] | None = None
+    """Under `xla_hlo_profile`, returns the timings since it was last called."""
 
     def __init__(self, module: hlo.Module) -> None:
         self.module = module

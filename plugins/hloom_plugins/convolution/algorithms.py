@@ -56,11 +56,13 @@ class Tuning(NamedTuple):
             f"{prefix}_load_autotune_results_from",
             default="",
             help="A file of tuning results to use instead of timing or estimating.",
+            cacheable=False,
         )
         flags.add(
             f"{prefix}_dump_autotune_results_to",
             default="",
             help="A file to add the tuning results to.",
+            cacheable=False,
         )
 
     @staticmethod

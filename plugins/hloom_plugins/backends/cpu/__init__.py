@@ -31,11 +31,17 @@ def hloom_add_flags(flags: hloom.Flags) -> None:
 
 @hloom.hookimpl
 def hloom_add_backends(backends: hloom.Backends) -> None:
-    backends.add("cpu", compile_for_cpu, config="cpu")
+    backends.add("cpu", compile_for_cpu, config="cpu", device=describe_machine)
 
 
 def compile_for_cpu(compilation: hloom.Compilation) -> hloom.Executable:
     """Generate vector kernels for this machine with LLVM."""
-    from hloom_plugins.backends.cpu.executable import CpuExecutable
+    from hloom_plugins.backends.cpu.compiler import compile_module
 
-    return CpuExecutable(compilation)
+    return compile_module(compilation)
+
+
+def describe_machine(flags: hloom.Flags) -> str:
+    from hloom_plugins.backends.cpu.machine import Machine
+
+    return repr(Machine.from_flags(flags))

@@ -128,7 +128,7 @@ def _compiled_alone(
 ) -> Callable[[], None]:
     import ctypes
 
-    from hloom_plugins.backends.cpu.executable import CpuExecutable
+    from hloom_plugins.backends.cpu.compiler import compile_module
 
     parameters = call.parameters()
     operands = list(parameters)
@@ -136,7 +136,7 @@ def _compiled_alone(
         operands[1] = hlo.make("constant", shape=operands[1].shape, literal=buffers.operands[1])
     root = call._replace(operands=tuple(operands)).build()
     module = hlo.Module("trial", hlo.Computation("trial", root, parameters))
-    executable = CpuExecutable(hloom.Compilation(module, flags, hooks, hloom.CustomCalls.current()))
+    executable = compile_module(hloom.Compilation(module, flags, hooks, hloom.CustomCalls.current()))
     assert executable.native is not None
     entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
     function = entry(executable.native.function)

@@ -1,8 +1,10 @@
-"""Compile a module for the CPU, and call the result with NumPy arrays."""
+"""Load a compiled program into this process, and call it with NumPy arrays."""
 
 from __future__ import annotations
 
 import ctypes
+import functools
+import os
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -13,50 +15,35 @@ from numpy.typing import NDArray
 import hloom
 from hloom import hlo, runtime
 from hloom.codegen import native
-from hloom.codegen.kernel import Code
-from hloom_plugins.backends.cpu import pool
-from hloom_plugins.backends.cpu.lowering import Lowering
-from hloom_plugins.backends.cpu.machine import Machine
-from hloom_plugins.backends.cpu.program import FIRST_SLOT, POOL, SPARE_ARENA, Program
+from hloom_plugins.backends.cpu.image import FIRST_SLOT, POOL, SPARE_ARENA, Image, Prepared
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class CpuExecutable(runtime.Executable):
-    def __init__(self, compilation: hloom.Compilation) -> None:
-        super().__init__(compilation.module)
-        flags, code = compilation.flags, Code()
-        machine = Machine.from_flags(flags)
-        self.plan = runtime.plan(self.module, Lowering(code, machine).describe)
-        program = Program(code, machine, self.plan, flush=flags.xla_cpu_ftz)
-        text = str(code)
-        compilation.emit("ll", text)
-        self.ir = text if flags.xla_cpu_embed_ir else None
-        options = flags.xla_cpu_llvm_opt_level, flags.xla_cpu_llvm_cl_opts
-        self._library = native.Library(native.compile_object(text, machine.target, *options))
-        self._arena_size = program.arena_size
-        self._load(program, machine)
-
-    def _load(self, program: Program, machine: Machine) -> None:
+    def __init__(self, module: hlo.Module, image: Image) -> None:
         """Fill in the context that native code runs from, and prepare the constants."""
-        prepared = list(program.prepared.values())
-        starts = np.cumsum([0, *(buffer.size for buffer in prepared)])
+        super().__init__(module)
+        self.image, self.signature, self._arena_size = image, image.signature, image.arena_size
+        self.library = native.Library(image.object_code)
+        sizes = {n: slot.size for n, slot in enumerate(image.slots) if isinstance(slot, Prepared)}
+        starts = np.cumsum([0, *sizes.values()])
         block = _aligned_bytes(int(starts[-1]))
-        arrays = {buffer: block[start:] for buffer, start in zip(prepared, starts, strict=False)}
-        arrays |= {
-            b: np.ascontiguousarray(b.contents) for b in program.slots if b.contents is not None
-        }
-        context = np.zeros(FIRST_SLOT + len(program.slots), np.uint64)
-        context[POOL] = pool.parallel_address() if machine.threads > 1 else 0
+        arrays = {n: block[start:] for n, start in zip(sizes, starts, strict=False)}
+        for n, slot in enumerate(image.slots):
+            if not isinstance(slot, int | Prepared):
+                arrays[n] = np.ascontiguousarray(slot)
+        context = np.zeros(FIRST_SLOT + len(image.slots), np.uint64)
+        context[POOL] = _parallel_address(image.pool_code) if image.pool_code else 0
         context[FIRST_SLOT:] = [
-            _address(arrays[b]) if b in arrays else b.offset for b in program.slots
+            _address(arrays[n]) if n in arrays else slot for n, slot in enumerate(image.slots)
         ]
         self._constants = list(arrays.values())
         weakref.finalize(self, _free_arena, context).atexit = False
-        self.native = runtime.NativeEntry(self._library.address("run"), _address(context))
+        self.native = runtime.NativeEntry(self.library.address("run"), _address(context))
         self._function, self._context = _ENTRY(self.native.function), self.native.context
-        if prepared:
-            self._call(_ENTRY(self._library.address("prepare")), [])
+        if sizes:
+            self._call(_ENTRY(self.library.address("prepare")), [])
 
     def run(self, arguments: list[Any]) -> Any:
         arrays: list[NDArray[Any]] = []
@@ -73,6 +60,17 @@ class CpuExecutable(runtime.Executable):
     def _call(self, function: Any, arrays: list[NDArray[Any]]) -> None:
         if function(self._context, (ctypes.c_void_p * len(arrays))(*map(_address, arrays))):
             raise hloom.HloomError(f"out of memory: the program needs {self._arena_size} bytes")
+
+
+@functools.cache
+def _parallel_address(pool_code: bytes) -> int:
+    """Load the thread pool. Its code is never freed, since workers may be in it at exit."""
+    library = native.Library(pool_code)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+    reset = ctypes.CFUNCTYPE(None)(library.address("reset"))
+    reset()
+    os.register_at_fork(after_in_child=reset)  # A child has none of its parent's threads.
+    return library.address("parallel")
 
 
 def _in_memory_order(value: Any, shape: hlo.Shape) -> Iterator[NDArray[Any]]:

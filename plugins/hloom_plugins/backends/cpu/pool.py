@@ -9,9 +9,7 @@ and works alone if another caller has the pool.
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import os
 from collections.abc import Callable
 
 from hloom.codegen import native
@@ -36,14 +34,8 @@ _PAUSES, _YIELDS = 1000, 500  # A worker stays awake for a few hundred microseco
 
 
 @functools.cache
-def parallel_address() -> int:
-    """Compile the pool. Its code is never freed, since workers may be in it at exit."""
-    library = native.load(_emit())
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
-    reset = ctypes.CFUNCTYPE(None)(library.address("reset"))
-    reset()
-    os.register_at_fork(after_in_child=reset)  # A child has none of its parent's threads.
-    return library.address("parallel")
+def object_code() -> bytes:
+    return native.compile_object(_emit(), native.host())
 
 
 def _emit() -> Code:

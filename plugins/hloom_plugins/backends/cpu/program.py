@@ -17,11 +17,9 @@ from hloom.codegen.memory import Buffer
 from hloom.codegen.values import POINTER, Value
 from hloom.hlo import DType
 from hloom_plugins.backends.cpu import float_mode
+from hloom_plugins.backends.cpu.image import FIRST_SLOT, POOL, SPARE_ARENA
 from hloom_plugins.backends.cpu.machine import Machine
 from hloom_plugins.backends.cpu.site import KERNEL_PARAMETERS, Launch, slot_address
-
-SPARE_ARENA, POOL, FIRST_SLOT = range(3)
-"""The words of a program's context. For each slot there follows an address or an arena offset."""
 
 _HUGE_PAGE = 2 << 20
 _MADV_HUGEPAGE = 14

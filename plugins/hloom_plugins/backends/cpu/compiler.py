@@ -1,0 +1,42 @@
+"""Plan an optimized module, generate its kernels, and have LLVM turn them into an image."""
+
+from __future__ import annotations
+
+import hloom
+from hloom import runtime
+from hloom.codegen import native
+from hloom.codegen.kernel import Code
+from hloom_plugins.backends.cpu import pool
+from hloom_plugins.backends.cpu.executable import CpuExecutable
+from hloom_plugins.backends.cpu.image import Image, Prepared
+from hloom_plugins.backends.cpu.lowering import Lowering
+from hloom_plugins.backends.cpu.machine import Machine
+from hloom_plugins.backends.cpu.profiling import ProfiledProgram
+from hloom_plugins.backends.cpu.program import Program
+
+
+def compile_module(compilation: hloom.Compilation) -> CpuExecutable:
+    module, flags, code = compilation.module, compilation.flags, Code()
+    machine = Machine.from_flags(flags)
+    plan = runtime.plan(module, Lowering(code, machine).describe)
+    kind = ProfiledProgram if flags.xla_hlo_profile else Program
+    program = kind(code, machine, plan, flush=flags.xla_cpu_ftz)
+    text = str(code)
+    compilation.emit("ll", text)
+    options = flags.xla_cpu_llvm_opt_level, flags.xla_cpu_llvm_cl_opts
+    prepared = {buffer: Prepared(buffer.size) for buffer in program.prepared.values()}
+    image = Image(
+        object_code=native.compile_object(text, machine.target, *options),
+        pool_code=pool.object_code() if machine.threads > 1 else None,
+        signature=module.entry_layout or module.entry.signature,
+        slots=[
+            prepared.get(b, b.offset) if b.contents is None else b.contents for b in program.slots
+        ],
+        arena_size=program.arena_size,
+    )
+    executable = CpuExecutable(module, image)
+    executable.plan = plan
+    executable.ir = text if flags.xla_cpu_embed_ir else None
+    if isinstance(program, ProfiledProgram):
+        executable.take_profile = program.reader(executable.library)
+    return executable

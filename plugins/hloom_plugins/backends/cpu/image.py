@@ -1,0 +1,34 @@
+"""A compiled program as plain data, with no address in it, so that another process can load it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+import hloom
+from hloom import hlo
+
+SPARE_ARENA, POOL, FIRST_SLOT = range(3)
+"""The words of a program's context. For each slot there follows an address or an arena offset."""
+
+
+class Prepared(NamedTuple):
+    """Room for what a kernel derives from constants while the program is loaded."""
+
+    size: int
+
+
+class Image(NamedTuple):
+    object_code: bytes
+    pool_code: bytes | None
+    """The thread pool's object code, if the program uses threads."""
+    signature: hlo.Signature
+    slots: list[int | Prepared | NDArray[Any]]
+    """What each slot points to. A number is an offset in the arena, and an array a constant."""
+    arena_size: int
+
+    def load(self, module: hlo.Module) -> hloom.Executable:
+        from hloom_plugins.backends.cpu.executable import CpuExecutable
+
+        return CpuExecutable(module, self)

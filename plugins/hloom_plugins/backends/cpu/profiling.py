@@ -1,0 +1,67 @@
+"""A program that counts and times each of its steps."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import time
+from collections.abc import Callable, Iterator
+
+from hloom import runtime
+from hloom.codegen import native
+from hloom.codegen.kernel import INDEX, Code, Kernel
+from hloom.codegen.memory import Buffer
+from hloom.codegen.values import POINTER, Value
+from hloom.hlo import DType
+from hloom_plugins.backends.cpu.machine import Machine
+from hloom_plugins.backends.cpu.program import Program
+
+
+class ProfiledProgram(Program):
+    def __init__(self, code: Code, machine: Machine, plan: runtime.Plan, *, flush: bool) -> None:
+        self._numbers = {step: number for number, step in enumerate(runtime.walk(plan.steps))}
+        self._counters = code.data(16 * len(self._numbers))  # Runs and nanoseconds, in pairs.
+        with code.function("counters", [], POINTER, exported=True) as k:
+            k.finish(k.address_of(self._counters))
+        with code.function("nanoseconds", [], INDEX) as k:
+            k.finish(_now(k))
+        super().__init__(code, machine, plan, flush=flush)
+
+    def reader(self, library: native.Library) -> Callable[[], list[runtime.Timing]]:
+        """Return the executable's `take_profile`."""
+        locate = ctypes.CFUNCTYPE(ctypes.c_void_p)
+
+        def take_profile() -> list[runtime.Timing]:
+            address = locate(library.address("counters"))()
+            pairs = (ctypes.c_int64 * 2 * len(self._numbers)).from_address(address)
+            timings = [
+                runtime.Timing(step, runs, nanoseconds / 1e9)
+                for step, (runs, nanoseconds) in zip(self._numbers, pairs, strict=True)
+                if runs
+            ]
+            ctypes.memset(address, 0, ctypes.sizeof(pairs))
+            return timings
+
+        return take_profile
+
+    def _emit_run(self, k: Kernel, run: runtime.Run, *, preparing: bool = False) -> None:
+        with contextlib.nullcontext() if preparing else self._timing(k, run):
+            super()._emit_run(k, run, preparing=preparing)
+
+    def _emit_copy(self, k: Kernel, copy: runtime.Copy) -> None:
+        with self._timing(k, copy):
+            super()._emit_copy(k, copy)
+
+    @contextlib.contextmanager
+    def _timing(self, k: Kernel, step: runtime.Step) -> Iterator[None]:
+        counters, first = Buffer(k.address_of(self._counters), INDEX), 2 * self._numbers[step]
+        start = k.call("nanoseconds", result=INDEX)
+        yield
+        counters[first + 1] += k.call("nanoseconds", result=INDEX) - start
+        counters[first] += 1
+
+
+def _now(k: Kernel) -> Value:
+    timespec = Buffer(k.stack(INDEX, 2), INDEX)
+    k.call("clock_gettime", k.constant(time.CLOCK_MONOTONIC, DType.S32), timespec.pointer)
+    return timespec[0] * 10**9 + timespec[1]
