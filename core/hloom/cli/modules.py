@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from pathlib import Path
 
@@ -50,6 +51,7 @@ def run(
     program = session.compile(module)
     compile_seconds = time.perf_counter() - start
     arguments = evaluator.random_arguments(module, seed) if given is None else given
+    originals = copy.deepcopy(arguments) if check else []  # Donated ones will be overwritten.
     start = time.perf_counter()
     result = program(*arguments)
     run_seconds = time.perf_counter() - start
@@ -65,7 +67,7 @@ def run(
         click.echo(arrays.summary(name, array))
     if check:
         with located("--check"):
-            expected = evaluator.evaluate(module, *arguments)
+            expected = evaluator.evaluate(module, *originals)
         if problem := evaluator.mismatch(result, expected):
             raise HloomError(f"the results differ from the interpreter's: {problem}")
         click.echo("check passed: the results match the interpreter's")

@@ -5,18 +5,42 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import os
 import pickle
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 import llvmlite.binding as llvm
 
 from hloom.errors import HloomError, suggestion
 
+T = TypeVar("T")
+Key = TypeVarTuple("Key")
+
 _serials = itertools.count()
+
+# A child would wait for ever for a lock that another of its parent's threads held.
+_lock = llvm.ffi.lib._lock._lock
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def once(make: Callable[[*Key], T]) -> Callable[[*Key], T]:
+    """Like `functools.cache`, but neither a second thread nor a fork finds the work half done."""
+    made: dict[tuple[*Key], T] = {}
+
+    @functools.wraps(make)
+    def get(*key: *Key) -> T:
+        with _lock:
+            if key not in made:
+                made[key] = make(*key)
+            return made[key]
+
+    return get
 
 
 class Target(NamedTuple):
@@ -80,15 +104,20 @@ class Library:
         self._resources.append(found := _linker().lookup(self._name, name))
         return int(found[name])
 
+    def kept_forever(self) -> Library:
+        """Never free this code, since other threads may be in it while Python exits."""
+        return _immortal(self)
 
-@functools.cache
+
+@once
 def _linker() -> Any:
     # Unlike MCJIT, JITLink keeps code and its constants within reach of 32-bit offsets.
-    linker = llvm.create_lljit_compiler(host().machine(), use_jit_link=True)
-    ctypes.pythonapi.Py_IncRef(
-        ctypes.py_object(linker)
-    )  # Never freed: threads may be running its code while Python exits.
-    return linker
+    return _immortal(llvm.create_lljit_compiler(host().machine(), use_jit_link=True))
+
+
+def _immortal(thing: T) -> T:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    return thing
 
 
 def load(code: object) -> Library:

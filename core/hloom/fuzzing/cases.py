@@ -39,7 +39,7 @@ class Case:
         return None
 
     def check_passes(self, session: Session) -> str | None:
-        """Run each pass of a session alone, and name the first that changes the module's meaning."""
+        """Run each pass of a session alone, and name the first that changes the results."""
         steps = (step for _, step in session.pipeline.walk() if isinstance(step, PassStep))
         alone, text = copy.copy(session), str(self.module)
         for name, step in {str(step.as_data()): step for step in steps}.items():

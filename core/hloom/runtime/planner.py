@@ -10,11 +10,12 @@ import collections
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 
 from hloom import hlo
+from hloom.errors import UnsupportedError
 from hloom.runtime.arena import lay_out
 from hloom.runtime.schedule import schedule
 from hloom.runtime.steps import Branch, Buffer, Copy, Loop, Needs, Run, Step, walk
@@ -36,7 +37,10 @@ class Plan:
     arena_size: int
 
 
-def plan(module: hlo.Module, describe: Describe) -> Plan:
+def plan(
+    module: hlo.Module, describe: Describe, donations: Mapping[int, int] | None = None
+) -> Plan:
+    """`donations` names the results that the caller will pass at a parameter's address."""
     signature = module.entry_layout or module.entry.signature
     planner = _Planner(describe)
     parameters = [_fresh(shape) for shape in signature.parameters]
@@ -45,8 +49,13 @@ def plan(module: hlo.Module, describe: Describe) -> Plan:
     for kind, values in (("parameter", flat), ("result", results)):
         for number, value in enumerate(v for v in values if v.shape.is_array):
             value.buffer.kind, value.buffer.number = kind, number  # type: ignore[assignment]
-    block = _Block()
-    planner.deliver(block, planner.inline(block, module.entry, parameters), results)
+    block, targets = _Block(), list(results)
+    donors = [value.buffer for value in flat if value.shape.is_array]
+    for i, value in enumerate(results):
+        if donations and value.shape.is_array and value.buffer.number in donations:
+            targets[i] = _Array(donors[donations[value.buffer.number]], value.shape)
+            block.own.add(targets[i].buffer)
+    planner.deliver(block, planner.inline(block, module.entry, parameters), targets)
     steps = planner.resolved(block.steps)
     used = (buffer for step in steps for buffer in step.buffers())
     buffers = list(dict.fromkeys([*(v.buffer for v in flat + results if v.shape.is_array), *used]))
@@ -125,6 +134,8 @@ class _Planner:
                 return self._branch(block, inst, operands)
             case "bitcast":
                 return [_Array(operands[0][0].buffer, inst.shape)]
+            case "bitcast-convert" if inst.dtype.bits != inst.operands[0].dtype.bits:
+                return self._reinterpreted(block, operands[0], inst.shape)
             case "reshape" if inst.shape.is_row_major and inst.operands[0].shape.is_row_major:
                 return [_Array(operands[0][0].buffer, inst.shape)]
         return self._run(block, inst, operands)
@@ -146,12 +157,25 @@ class _Planner:
         )
         return results
 
+    def _reinterpreted(self, block: _Block, value: _Value, shape: hlo.Shape) -> _Value:
+        """Read wide elements as a last dimension of narrow ones, or the other way round."""
+        (array,) = value
+        if min(shape.dtype.bits, array.shape.dtype.bits) < 8:
+            raise UnsupportedError("a bitcast-convert of packed bits needs the pass 'op-expander'")
+        if shape.rank > array.shape.rank:
+            return [_Array(array.buffer, _split(array.shape, shape.dtype))]
+        (array,) = self._laid_out(block, value, _split(shape, array.shape.dtype))
+        return [_Array(array.buffer, shape)]
+
     def _laid_out(self, block: _Block, value: _Value, shape: hlo.Shape) -> _Value:
         """The same value in the layout that `shape` asks for."""
         arrays = []
         for array, (_, wanted) in zip(value, shape.leaves(), strict=True):
             if array.shape is wanted or _memory_order(array.shape) == _memory_order(wanted):
                 arrays.append(_Array(array.buffer, wanted))
+            elif wanted.dtype.is_complex:
+                parts = self._reinterpreted(block, [array], _split(wanted, wanted.dtype.real))
+                arrays += self._reinterpreted(block, parts, wanted)
             else:
                 copy = hlo.make("copy", hlo.parameter(0, array.shape), shape=wanted)
                 arrays += self._run(block, copy, [[array]])
@@ -305,6 +329,12 @@ def _constant(inst: hlo.Instruction) -> _Value:
         contents = functools.reduce(operator.getitem, index, literal)
         array.buffer.contents = contents.transpose(array.shape.layout[::-1])
     return value
+
+
+def _split(shape: hlo.Shape, narrow: hlo.DType) -> hlo.Shape:
+    """The same memory, with each element as a last dimension of narrower ones."""
+    dims = (*shape.dims, shape.dtype.bits // narrow.bits)
+    return hlo.Shape.array(narrow, dims, (shape.rank, *shape.layout))
 
 
 def _memory_order(shape: hlo.Shape) -> list[int]:

@@ -27,6 +27,12 @@ def hloom_add_flags(flags: hloom.Flags) -> None:
         help="The newest x86 instructions to use. By default, all that this machine has.",
     )
     flags.add("xla_cpu_ftz", default=True, help="Treat denormal numbers as zero, as XLA does.")
+    flags.add(
+        "cpu_guard_pages",
+        default="",
+        choices=["", "before", "after"],
+        help="For debugging kernels: crash on any access just before, or just after, a buffer.",
+    )
 
 
 @hloom.hookimpl

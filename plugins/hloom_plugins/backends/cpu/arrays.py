@@ -42,7 +42,7 @@ class Convention:
         try:
             if not self._donations:
                 return list(itertools.starmap(np.empty, self._results))
-            memory = {result: inputs[n].reshape(-1) for result, n in self._donations.items()}
+            memory = {i: inputs[n].view(np.uint8) for i, n in self._donations.items()}
             return [np.ndarray(*each, memory.get(i)) for i, each in enumerate(self._results)]
         except (MemoryError, ValueError):
             size = self._signature.result.byte_size

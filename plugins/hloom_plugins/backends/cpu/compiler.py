@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hloom
-from hloom import runtime
+from hloom import hlo, runtime
 from hloom.codegen import native
 from hloom.codegen.kernel import Code
-from hloom_plugins.backends.cpu import pool
+from hloom_plugins.backends.cpu import glue, pool
 from hloom_plugins.backends.cpu.executable import CpuExecutable
+from hloom_plugins.backends.cpu.guards import GuardedExecutable
 from hloom_plugins.backends.cpu.image import Image, Prepared
 from hloom_plugins.backends.cpu.lowering import Lowering
 from hloom_plugins.backends.cpu.machine import Machine
@@ -18,7 +19,8 @@ from hloom_plugins.backends.cpu.program import Program
 def compile_module(compilation: hloom.Compilation) -> CpuExecutable:
     module, flags, code = compilation.module, compilation.flags, Code()
     machine = Machine.from_flags(flags)
-    plan = runtime.plan(module, Lowering(code, machine).describe)
+    donations = hlo.donations(module)
+    plan = runtime.plan(module, Lowering(code, machine).describe, donations)
     kind = ProfiledProgram if flags.xla_hlo_profile else Program
     program = kind(code, machine, plan, flush=flags.xla_cpu_ftz)
     text = str(code)
@@ -28,13 +30,18 @@ def compile_module(compilation: hloom.Compilation) -> CpuExecutable:
     image = Image(
         object_code=native.compile_object(text, machine.target, *options),
         pool_code=pool.object_code() if machine.threads > 1 else None,
+        glue_code=glue.object_code(),
         signature=module.entry_layout or module.entry.signature,
+        donations=donations,
         slots=[
             prepared.get(b, b.offset) if b.contents is None else b.contents for b in program.slots
         ],
         arena_size=program.arena_size,
     )
-    executable = CpuExecutable(module, image)
+    side = flags.cpu_guard_pages
+    executable = (
+        GuardedExecutable(module, image, program, side) if side else CpuExecutable(module, image)
+    )
     executable.plan = plan
     executable.ir = text if flags.xla_cpu_embed_ir else None
     if isinstance(program, ProfiledProgram):

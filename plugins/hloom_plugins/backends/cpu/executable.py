@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import os
+import threading
 import weakref
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,18 @@ from numpy.typing import NDArray
 import hloom
 from hloom import hlo, runtime
 from hloom.codegen import native
-from hloom_plugins.backends.cpu.image import FIRST_SLOT, POOL, SPARE_ARENA, Image, Prepared
+from hloom_plugins.backends.cpu.arrays import Array, Convention
+from hloom_plugins.backends.cpu.image import (
+    FIRST_SLOT,
+    POLL,
+    POOL,
+    SPARE_ARENA,
+    Image,
+    Prepared,
+    Status,
+)
 
-_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+Call = Callable[[int, int, tuple[Array, ...]], int]
 
 
 class CpuExecutable(runtime.Executable):
@@ -35,61 +44,48 @@ class CpuExecutable(runtime.Executable):
                 arrays[n] = np.ascontiguousarray(slot)
         context = np.zeros(FIRST_SLOT + len(image.slots), np.uint64)
         context[POOL] = _parallel_address(image.pool_code) if image.pool_code else 0
+        self._call, context[POLL] = _load_glue(image.glue_code)
         context[FIRST_SLOT:] = [
             _address(arrays[n]) if n in arrays else slot for n, slot in enumerate(image.slots)
         ]
-        self._constants = list(arrays.values())
+        self._constants, self._convention = arrays, Convention(image.signature, image.donations)
         weakref.finalize(self, _free_arena, context).atexit = False
         self.native = runtime.NativeEntry(self.library.address("run"), _address(context))
-        self._function, self._context = _ENTRY(self.native.function), self.native.context
-        if sizes:
-            self._call(_ENTRY(self.library.address("prepare")), [])
+        self._function, self._context = self.native.function, self.native.context
+        if sizes and (status := self._call(self.library.address("prepare"), self._context, ())):
+            self._fail(status)
 
     def run(self, arguments: list[Any]) -> Any:
-        arrays: list[NDArray[Any]] = []
-        for argument, shape in zip(arguments, self.signature.parameters, strict=True):
-            arrays += _in_memory_order(argument, shape)
-        try:
-            result = _allocate(self.signature.result, arrays)
-        except (MemoryError, ValueError):
-            size = self.signature.result.byte_size
-            raise hloom.HloomError(f"out of memory: the result takes {size} bytes") from None
-        self._call(self._function, arrays)
-        return result
+        inputs = self._convention.inputs(arguments)
+        outputs = self._convention.outputs(inputs)
+        if status := self._call(self._function, self._context, (*inputs, *outputs)):
+            self._fail(status)
+        return self._convention.result(outputs)
 
-    def _call(self, function: Any, arrays: list[NDArray[Any]]) -> None:
-        if function(self._context, (ctypes.c_void_p * len(arrays))(*map(_address, arrays))):
-            raise hloom.HloomError(f"out of memory: the program needs {self._arena_size} bytes")
+    def _fail(self, status: int) -> NoReturn:
+        if status == Status.INTERRUPTED:
+            raise hloom.HloomError("the program was interrupted")
+        raise hloom.HloomError(f"out of memory: the program needs {self._arena_size} bytes")
 
 
-@functools.cache
+@native.once
 def _parallel_address(pool_code: bytes) -> int:
-    """Load the thread pool. Its code is never freed, since workers may be in it at exit."""
-    library = native.Library(pool_code)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+    library = native.Library(pool_code).kept_forever()
     reset = ctypes.CFUNCTYPE(None)(library.address("reset"))
     reset()
     os.register_at_fork(after_in_child=reset)  # A child has none of its parent's threads.
     return library.address("parallel")
 
 
-def _in_memory_order(value: Any, shape: hlo.Shape) -> Iterator[NDArray[Any]]:
-    if shape.is_tuple:
-        for part, part_shape in zip(value, shape.elements, strict=True):
-            yield from _in_memory_order(part, part_shape)
-    elif shape.is_array:
-        yield np.ascontiguousarray(value.transpose(shape.layout[::-1]))
-
-
-def _allocate(shape: hlo.Shape, arrays: list[NDArray[Any]]) -> Any:
-    """Return room for a value, and append its arrays to `arrays`."""
-    if shape.is_tuple:
-        return tuple(_allocate(part, arrays) for part in shape.elements)
-    if not shape.is_array:
-        return None
-    order = shape.layout[::-1]
-    arrays.append(array := np.empty([shape.dims[d] for d in order], shape.dtype.numpy))
-    return array.transpose([order.index(d) for d in range(shape.rank)])
+@native.once
+def _load_glue(glue_code: bytes) -> tuple[Call, int]:
+    """Return `call`, and the address of `poll`."""
+    library = native.Library(glue_code).kept_forever()
+    set_main_thread = ctypes.CFUNCTYPE(None, ctypes.c_ulong)(library.address("set_main_thread"))
+    set_main_thread(threading.main_thread().ident)
+    os.register_at_fork(after_in_child=lambda: set_main_thread(threading.get_ident()))
+    call = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
+    return call(library.address("call")), library.address("poll")
 
 
 def _aligned_bytes(size: int) -> NDArray[np.uint8]:
@@ -97,7 +93,7 @@ def _aligned_bytes(size: int) -> NDArray[np.uint8]:
     return block[runtime.aligned(_address(block)) - _address(block) :]
 
 
-def _address(array: NDArray[Any]) -> int:
+def _address(array: Array) -> int:
     return array.ctypes.data
 
 

@@ -1,13 +1,15 @@
-"""Native code that knows CPython: it unpacks a call's arrays, and lets signals end a long loop."""
+"""Native code that knows CPython.
+
+`int32 call(function, context, arrays)` calls a `NativeEntry` on a tuple of contiguous NumPy arrays.
+
+`int32 poll()` runs Python's signal handlers, and returns 1 if one raised an exception. Python
+raises that again as soon as it runs. As in Python, only the main thread gets signals.
+"""
 
 from __future__ import annotations
 
-import ctypes
-import os
-import threading
+import functools
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
 from hloom.codegen import native
 from hloom.codegen.kernel import INDEX, Code, Kernel
@@ -22,24 +24,9 @@ _POLL_NANOSECONDS = 50_000_000  # Python's lock can take 5 ms to get.
 _FIRST_FIELD, _FIRST_ITEM = object.__basicsize__ // 8, tuple.__basicsize__ // 8
 
 
-class Glue(NamedTuple):
-    call: Callable[[int, int, tuple[Any, ...]], int]
-    """Calls a `NativeEntry`'s function and context on a tuple of contiguous NumPy arrays."""
-    poll: int
-    """The address of `int32 poll()`, which returns 1 if a signal's handler raised an exception.
-
-    Python raises that again as soon as it runs. As in Python, only the main thread gets signals.
-    """
-
-
-@native.once
-def glue() -> Glue:
-    library = native.load(_emit()).kept_forever()
-    set_main_thread = ctypes.CFUNCTYPE(None, ctypes.c_ulong)(library.address("set_main_thread"))
-    set_main_thread(threading.main_thread().ident)
-    os.register_at_fork(after_in_child=lambda: set_main_thread(threading.get_ident()))
-    call = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
-    return Glue(call(library.address("call")), library.address("poll"))
+@functools.cache
+def object_code() -> bytes:
+    return native.compile_object(_emit(), native.host())
 
 
 def _emit() -> Code:

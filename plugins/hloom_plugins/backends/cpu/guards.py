@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-from collections.abc import Collection, Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import hloom
-from hloom import runtime
-from hloom_plugins.backends.cpu import glue
-from hloom_plugins.backends.cpu.program import SPARE_ARENA, Program
+from hloom import hlo, runtime
+from hloom_plugins.backends.cpu.arrays import Array
+from hloom_plugins.backends.cpu.executable import CpuExecutable
+from hloom_plugins.backends.cpu.image import FIRST_SLOT, SPARE_ARENA, Image
+from hloom_plugins.backends.cpu.program import Program
 
 _GUARD = 256 * mmap.PAGESIZE  # Wide enough that a stride is unlikely to jump it.
 _POISON = 0xFF  # A NaN in every float type, so that reading what was never written shows.
@@ -21,31 +21,42 @@ _POISON = 0xFF  # A NaN in every float type, so that reading what was never writ
 Bytes = NDArray[np.uint8]
 
 
-def call(
-    function: int,
-    context: NDArray[np.uint64],
-    program: Program,
-    arrays: Mapping[runtime.Buffer, NDArray[Any]],
-    written: Collection[runtime.Buffer],
-    side: str,
-) -> int:
-    """Run in an arena made for this call. `arrays` holds all buffers but the temporaries."""
-    contents = {b: x.reshape(-1).view(np.uint8)[: b.size] for b, x in arrays.items()}
-    memory = {b: _guarded(b.size, side) for b in program.slots}
-    for buffer in contents:
-        if buffer.kind != "result":
-            memory[buffer][:] = contents[buffer]
-        if buffer not in written:
-            _protect(memory[buffer], mmap.PROT_READ)
-    # All that the arena still holds is the table of slots and the threads' panels.
-    arena = _guarded(program.temporaries_offset, "after")
-    arena[: 8 * len(memory)].view(np.uint64)[:] = [x.ctypes.data for x in memory.values()]
-    context = context.copy()
-    context[SPARE_ARENA] = arena.ctypes.data
-    status = glue.glue().call(function, context.ctypes.data, tuple(memory.values()))
-    for buffer in written:
-        contents[buffer][:] = memory[buffer]
-    return status
+class GuardedExecutable(CpuExecutable):
+    """Gives each call an arena of its own, and copies of the arguments and constants."""
+
+    def __init__(self, module: hlo.Module, image: Image, program: Program, side: str) -> None:
+        super().__init__(module, image)
+        self.image = self.native = None  # Both would lead around the guards.
+        self._program, self._side, self._donations = program, side, image.donations
+        self._call_unguarded, self._call = self._call, self._call_guarded
+
+    def _call_guarded(self, function: int, context: int, arrays: tuple[Array, ...]) -> int:
+        slots = self._program.slots
+        memory = [_guarded(buffer.size, self._side) for buffer in slots]
+        contents = {
+            n: array.reshape(-1).view(np.uint8)[: slots[n].size]
+            for n, array in (dict(enumerate(arrays)) | self._constants).items()
+        }
+        for n in contents:
+            if slots[n].kind != "result":
+                memory[n][:] = contents[n]
+            if not self._is_written(slots[n]):
+                _protect(memory[n], mmap.PROT_READ)
+        # All that the arena still holds is the table of slots and the threads' panels.
+        arena = _guarded(self._program.temporaries_offset, "after")
+        arena[: 8 * len(slots)].view(np.uint64)[:] = [block.ctypes.data for block in memory]
+        words = np.array((ctypes.c_uint64 * FIRST_SLOT).from_address(context))
+        words[SPARE_ARENA] = arena.ctypes.data
+        status = self._call_unguarded(function, words.ctypes.data, tuple(memory))
+        for n in contents:
+            if self._is_written(slots[n]):
+                contents[n][:] = memory[n]
+        return status
+
+    def _is_written(self, buffer: runtime.Buffer) -> bool:
+        if buffer.kind == "parameter":
+            return buffer.number in self._donations.values()
+        return buffer.kind == "result" and buffer.number not in self._donations
 
 
 def _guarded(size: int, side: str) -> Bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -9,8 +10,16 @@ from numpy.typing import NDArray
 import hloom
 from hloom import hlo
 
-SPARE_ARENA, POOL, FIRST_SLOT = range(3)
+SPARE_ARENA, POOL, POLL, FIRST_SLOT = range(4)
 """The words of a program's context. For each slot there follows an address or an arena offset."""
+
+
+class Status(enum.IntEnum):
+    """What a program's native function returns."""
+
+    DONE = 0
+    OUT_OF_MEMORY = 1
+    INTERRUPTED = 3
 
 
 class Prepared(NamedTuple):
@@ -23,7 +32,9 @@ class Image(NamedTuple):
     object_code: bytes
     pool_code: bytes | None
     """The thread pool's object code, if the program uses threads."""
+    glue_code: bytes
     signature: hlo.Signature
+    donations: dict[int, int]
     slots: list[int | Prepared | NDArray[Any]]
     """What each slot points to. A number is an offset in the arena, and an array a constant."""
     arena_size: int

@@ -17,13 +17,14 @@ from hloom.codegen.memory import Buffer
 from hloom.codegen.values import POINTER, Value
 from hloom.hlo import DType
 from hloom_plugins.backends.cpu import float_mode
-from hloom_plugins.backends.cpu.image import FIRST_SLOT, POOL, SPARE_ARENA
+from hloom_plugins.backends.cpu.image import FIRST_SLOT, POLL, POOL, SPARE_ARENA, Status
 from hloom_plugins.backends.cpu.machine import Machine
 from hloom_plugins.backends.cpu.site import KERNEL_PARAMETERS, Launch, slot_address
 
 _HUGE_PAGE = 2 << 20
 _MADV_HUGEPAGE = 14
 _STEPS_PER_BLOCK = 16
+_BYTES_PER_POLL = 1 << 24  # Loops look for signals each time they have touched about so much.
 
 
 class Program:
@@ -46,16 +47,20 @@ class Program:
         self._fixed = sum(b.kind != "temporary" for b in self.slots)
         self._panel_bytes = max((run.needs.kernel.sizes["panel"] for run in self.runs), default=0)
         self._panels = runtime.aligned(8 * len(self.slots))
-        self._temporaries = self._panels + self._panel_bytes * machine.threads
-        self.arena_size = self._temporaries + plan.arena_size
+        self.temporaries_offset = self._panels + self._panel_bytes * machine.threads
+        self.arena_size = self.temporaries_offset + plan.arena_size
 
-        with code.function("steps", [POINTER, POINTER]) as k:
+        with code.function("steps", [POINTER, POINTER], DType.S32) as k:
+            self._status = k.variable(k.constant(Status.DONE, DType.S32))  # Any other ends loops.
+            self._until_poll = k.variable(k.constant(_BYTES_PER_POLL))
             self._emit_steps(k, plan.steps)
+            k.finish(self._status.value)
         self._emit_entry("run", k.name, self._passed)
         if self.prepared:
-            with code.function("preparations", [POINTER, POINTER]) as k:
+            with code.function("preparations", [POINTER, POINTER], DType.S32) as k:
                 for run in self.prepared:
                     self._emit_run(k, run, preparing=True)
+                k.finish(k.constant(Status.DONE, DType.S32))
             self._emit_entry("prepare", k.name, 0)
 
     def _emit_entry(self, name: str, steps: str, passed: int) -> None:
@@ -65,14 +70,15 @@ class Program:
             with k.when(arena.value.equals(null)):
                 arena.value = self._emit_new_arena(k, context)
             slots, target = Buffer(arena.value, POINTER), self._machine.target
+            status = k.variable(k.constant(Status.OUT_OF_MEMORY, DType.S32))
             with k.when(slots.pointer.differs(null)):
                 _copy(k, slots.pointer, k.arguments[1], k.constant(8 * passed))
                 mode = float_mode.read(k, target)
                 float_mode.write(k, target, float_mode.flushing(target, mode, flush=self._flush))
-                k.call(steps, slots.pointer, context[POOL])
+                status.value = k.call(steps, slots.pointer, context.pointer, result=DType.S32)
                 float_mode.write(k, target, mode)
                 k.call("free", context.update_atomic("xchg", SPARE_ARENA, slots.pointer))
-            k.finish(slots.pointer.equals(null).to(DType.S32))
+            k.finish(status.value)
 
     def _emit_new_arena(self, k: Kernel, context: Buffer) -> Value:
         is_huge = self.arena_size >= _HUGE_PAGE and "linux" in self._machine.target.triple
@@ -85,7 +91,7 @@ class Program:
                 k.call("madvise", arena, size, k.constant(_MADV_HUGEPAGE, DType.S32))
             _copy(k, arena, context.address(FIRST_SLOT), k.constant(8 * self._fixed))
             with k.loop(self._fixed, len(self.slots)) as slot:
-                offset = offsets[slot + FIRST_SLOT] + self._temporaries
+                offset = offsets[slot + FIRST_SLOT] + self.temporaries_offset
                 slots[slot] = Buffer(arena, DType.U8).address(offset)
         return arena
 
@@ -99,12 +105,22 @@ class Program:
                 case runtime.Copy():
                     self._emit_copy(k, step)
                 case runtime.Loop():
-                    with k.repeat() as continue_if:
-                        self._emit_steps(k, step.condition)
-                        continue_if(Buffer(self._address(k, step.predicate), DType.PRED)[0])
-                        self._emit_steps(k, step.body)
+                    self._emit_loop(k, step)
                 case runtime.Branch():
                     self._emit_branch(k, step)
+
+    def _emit_loop(self, k: Kernel, loop: runtime.Loop) -> None:
+        with k.repeat() as continue_if:
+            self._emit_steps(k, loop.condition)
+            goes_on = Buffer(self._address(k, loop.predicate), DType.PRED)[0]
+            continue_if(goes_on & self._status.value.equals(Status.DONE))
+            self._emit_steps(k, loop.body)
+            self._until_poll.value -= sum(buffer.size + 8 for buffer in loop.buffers())
+            with k.when(self._until_poll.value < 0):
+                self._until_poll.value = k.constant(_BYTES_PER_POLL)
+                poll = Buffer(k.arguments[1], POINTER)[POLL]
+                with k.when(k.call(poll, result=DType.S32).differs(0)):
+                    self._status.value = k.constant(Status.INTERRUPTED, DType.S32)
 
     def _emit_branch(self, k: Kernel, step: runtime.Branch) -> None:
         selector = Buffer(self._address(k, step.selector), step.dtype)[0]
@@ -132,7 +148,7 @@ class Program:
     def _emit_launches(
         self, k: Kernel, launches: Sequence[Launch], buffers: Sequence[runtime.Buffer]
     ) -> None:
-        slots, parallel = k.arguments
+        slots, context = k.arguments
         numbers = struct.pack(f"{len(buffers)}I", *(self._slot[buffer] for buffer in buffers))
         operands = k.address_of(self._code.data(numbers))
         panels = Buffer(slots, DType.U8).address(self._panels)
@@ -147,6 +163,7 @@ class Program:
                     k.constant(self._panel_bytes),
                     k.constant(threads),
                 )
+                parallel = Buffer(context, POINTER)[POOL]
                 k.call(parallel, k.address_of(function), slots, operands, *job)
 
     def _address(self, k: Kernel, buffer: runtime.Buffer) -> Value:

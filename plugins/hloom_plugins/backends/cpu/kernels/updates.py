@@ -81,7 +81,8 @@ def select_and_scatter(site: Site) -> bool:
     x, source, initial = root.operands
     # Windows never meet across dimensions that they do not span, so those go to tasks and lanes.
     order = root.shape.layout[::-1]
-    window = {d: w for d in order if (w := root.attr("window")[d]) != hlo.WindowDim()}
+    # The taps go in logical order, whatever the layout, since that decides ties.
+    window = {d: w for d, w in enumerate(root.attr("window")) if w != hlo.WindowDim()}
     others = [d for d in order if d not in window]
     width = 1 if set(order[-1:]) & set(window) else 2 * site.lanes
     outer = _vector_nest([root.shape.dims[d] for d in others], width)
