@@ -37,9 +37,9 @@ class GuardedExecutable(CpuExecutable):
             n: array.reshape(-1).view(np.uint8)[: slots[n].size]
             for n, array in (dict(enumerate(arrays)) | self._constants).items()
         }
-        for n in contents:
+        for n, data in contents.items():
             if slots[n].kind != "result":
-                memory[n][:] = contents[n]
+                memory[n][:] = data
             if not self._is_written(slots[n]):
                 _protect(memory[n], mmap.PROT_READ)
         # All that the arena still holds is the table of slots and the threads' panels.
@@ -48,9 +48,9 @@ class GuardedExecutable(CpuExecutable):
         words = np.array((ctypes.c_uint64 * FIRST_SLOT).from_address(context))
         words[SPARE_ARENA] = arena.ctypes.data
         status = self._call_unguarded(function, words.ctypes.data, tuple(memory))
-        for n in contents:
+        for n, data in contents.items():
             if self._is_written(slots[n]):
-                contents[n][:] = memory[n]
+                data[:] = memory[n]
         return status
 
     def _is_written(self, buffer: runtime.Buffer) -> bool:
