@@ -3,7 +3,11 @@ version: 1
 backend: cpu
 checkers: [verifier]
 passes:
+  - shape-checker
   - call-inliner
+  - op-expander
+  - library-rewriter
+  - complex-expander
   - pipeline: simplify
     fixed-point: true
     passes:

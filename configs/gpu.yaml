@@ -3,7 +3,10 @@ version: 1
 backend: gpu
 checkers: [verifier]
 passes:
+  - shape-checker
   - call-inliner
+  - op-expander
+  - complex-expander
   - pipeline: simplify
     fixed-point: true
     passes:

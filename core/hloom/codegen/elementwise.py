@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from hloom import hlo
 from hloom.codegen import math
 from hloom.codegen.memory import from_bits, register_type, to_bits
+from hloom.codegen.minifloats import FORMATS
 from hloom.codegen.values import SIGNED, UNSIGNED, Value, type_suffix
 from hloom.errors import UnsupportedError
 from hloom.hlo import DType
@@ -27,8 +28,11 @@ def compute(inst: hlo.Instruction, operands: Sequence[Value]) -> Value:
         case "reduce-precision":
             reduced = _reduce_precision(operands[0], *map(inst.attr, _PRECISION))
             return rounded(reduced, inst.dtype)
+        case opcode if inst.dtype.bits < 8 and opcode in _BY_WIDTH:
+            return rounded(_on_few_bits(opcode, inst.dtype, operands), inst.dtype)
     result = apply(inst.opcode, *operands)
-    return result if inst.opcode in _EXACT else rounded(result, inst.dtype)
+    is_exact = inst.opcode in _CHOICES or (inst.opcode in _EXACT and inst.dtype.bits > 8)
+    return result if is_exact else rounded(result, inst.dtype)
 
 
 def apply(opcode: str, *operands: Value) -> Value:
@@ -48,13 +52,15 @@ def apply(opcode: str, *operands: Value) -> Value:
 def convert(x: Value, dtype: DType) -> Value:
     if x.dtype.is_float and dtype.is_integer:
         return _saturate(x, dtype)
-    if x.dtype is DType.F64 and dtype is DType.F16:
+    if x.dtype is DType.F64 and (dtype is DType.F16 or dtype in FORMATS):
         return rounded(_narrow_to_odd(x), dtype)
     return rounded(x.to(register_type(dtype)), dtype)
 
 
 def rounded(x: Value, dtype: DType) -> Value:
-    """Round an f32 register to the nearest value that a narrower float type holds."""
+    """Round or wrap a register to a value that a narrower type holds."""
+    if dtype.bits < 8 or dtype in FORMATS:
+        return from_bits(to_bits(x, dtype), dtype)
     if dtype is DType.F16:
         return x.to(dtype).to(DType.F32)
     if dtype is DType.BF16:
@@ -87,7 +93,7 @@ def _saturate(x: Value, dtype: DType) -> Value:
     k, limit = x.kernel, 1 << dtype.bits - dtype.is_signed
     too_large = x >= float(limit)
     safe = k.select(too_large | x.is_nan(), 0, k.maximum(x, float(-limit * dtype.is_signed)))
-    return k.select(too_large, limit - 1, safe.to(dtype))
+    return k.select(too_large, limit - 1, safe.to(register_type(dtype)))
 
 
 def _compare(inst: hlo.Instruction, a: Value, b: Value) -> Value:
@@ -173,6 +179,27 @@ def _shift_right_arithmetic(a: Value, count: Value) -> Value:
     return (a.view(SIGNED[bits]) >> count.view(SIGNED[bits])).view(a.dtype)
 
 
+def _multiply_high(a: Value, b: Value) -> Value:
+    dtype = a.dtype
+    if dtype.bits < 64:
+        wide = (SIGNED if dtype.is_signed else UNSIGNED)[2 * dtype.bits]
+        return (a.to(wide) * b.to(wide) >> dtype.bits).to(dtype)
+    (a_low, a_high), (b_low, b_high) = ((x & 0xFFFFFFFF, x >> 32) for x in (a, b))
+    middle = a_high * b_low + ((a_low * b_low).view(DType.U64) >> 32).view(dtype)
+    return a_high * b_high + (middle >> 32) + (a_low * b_high + (middle & 0xFFFFFFFF) >> 32)
+
+
+def _on_few_bits(opcode: str, dtype: DType, operands: Sequence[Value]) -> Value:
+    """The ops whose result depends on the width, for integers narrower than their register."""
+    if opcode == "mulhi":
+        return operands[0] * operands[1] >> dtype.bits
+    x, *others = (to_bits(x, dtype) for x in operands)
+    if opcode == "shift-right-arithmetic":
+        x = from_bits(x, DType[f"S{dtype.bits}"]).view(DType.U8)
+    result = apply(opcode, x, *others)
+    return result - (8 - dtype.bits) if opcode == "count-leading-zeros" else result
+
+
 def _sign(x: Value) -> Value:
     return x.kernel.select(x > 0, 1, x.kernel.select(x < 0, -1, x))
 
@@ -191,7 +218,11 @@ def _intrinsic(name: str) -> Callable[..., Value]:
 
 _PRECISION = ("exponent_bits", "mantissa_bits")
 _ON_PREDICATES = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}
-_EXACT = {"abs", "negate", "sign", "maximum", "minimum", "clamp", "select", "copy", "real", "imag"}
+_CHOICES = {"maximum", "minimum", "clamp", "select", "copy", "real"}
+_EXACT = {"abs", "negate", "sign", "imag"}  # But not in every type of a byte or less.
+_BY_WIDTH = {
+    "count-leading-zeros", "mulhi", "popcnt", "shift-right-arithmetic", "shift-right-logical",
+}  # fmt: skip
 
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
     "EQ": Value.equals,
@@ -217,6 +248,7 @@ _OPS: dict[str, Callable[..., Value]] = {
     "is-finite": lambda x: abs(x) < float("inf"),
     "maximum": _maximum,
     "minimum": _minimum,
+    "mulhi": _multiply_high,
     "multiply": operator.mul,
     "negate": operator.neg,
     "not": operator.invert,

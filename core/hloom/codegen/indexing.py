@@ -53,6 +53,8 @@ _READERS: dict[str, Reader] = {}
 
 def has_element_function(inst: hlo.Instruction) -> bool:
     """Whether any one element of the result can be computed without the others."""
+    if inst.dtype.is_complex or (inst.operands and inst.operands[0].dtype.is_complex):
+        return False
     if inst.opcode in ("bitcast", "bitcast-convert"):
         return inst.dtype.bits == inst.operands[0].dtype.bits
     return is_pointwise(inst) or (inst.opcode in _READERS and not cumulation(inst))

@@ -6,22 +6,31 @@ from collections.abc import Sequence
 
 from hloom.codegen.index import Index
 from hloom.codegen.kernel import Kernel
+from hloom.codegen.minifloats import FORMATS
 from hloom.codegen.values import POINTER, Value, concatenate, llvm_type, type_suffix
 from hloom.hlo import DType
 
-_STORED_AS = {DType.PRED: DType.U8, DType.BF16: DType.U16}
+_STORED_AS = {DType.PRED: DType.U8, DType.BF16: DType.U16} | {
+    dtype: DType.U8 for dtype in DType if 0 < dtype.bits < 8 or dtype in FORMATS
+}
 _LONGEST_SKIP = 4  # Loading a few elements that nobody wants is cheaper than a gather.
 
 
 def register_type(dtype: DType) -> DType:
     """The type in which values of `dtype` are computed. Narrow floats are held as f32."""
-    return DType.F32 if dtype in (DType.F16, DType.BF16) else dtype
+    if dtype.is_integer and dtype.bits < 8:
+        return DType.S8 if dtype.is_signed else DType.U8
+    return DType.F32 if dtype.is_float and dtype.bits < 32 else dtype
 
 
 def from_bits(stored: Value, dtype: DType) -> Value:
     """Turn the bits of a `dtype` value, held in any type of that width, into a register value."""
     if dtype is DType.BF16:
         return (stored.view(DType.U16).to(DType.U32) << 16).view(DType.F32)
+    if dtype in FORMATS:
+        return FORMATS[dtype].decode(stored.view(DType.U8))
+    if 0 < dtype.bits < 8:
+        return stored.view(register_type(dtype)) << 8 - dtype.bits >> 8 - dtype.bits
     return stored.to(dtype) if dtype is DType.PRED else stored.view(dtype).to(register_type(dtype))
 
 
@@ -29,6 +38,10 @@ def to_bits(value: Value, dtype: DType) -> Value:
     """The inverse of `from_bits`, for a value that `dtype` holds exactly."""
     if dtype is DType.BF16:
         return (value.view(DType.U32) >> 16).to(DType.U16)
+    if dtype in FORMATS:
+        return FORMATS[dtype].encode(value)
+    if 0 < dtype.bits < 8:
+        return value.view(DType.U8) & (1 << dtype.bits) - 1
     return value.to(_STORED_AS.get(dtype, dtype))
 
 

@@ -64,9 +64,11 @@ from hloom.hlo.module import Module
 from hloom.hlo.ops import OPS, Op, comparison_order
 from hloom.hlo.parser import parse
 from hloom.hlo.printer import computation_text, instruction_text, module_text
+from hloom.hlo.randomness import expand_rng
 from hloom.hlo.scanner import ParseError
 from hloom.hlo.shape_text import parse_shape
 from hloom.hlo.shapes import Shape, ShapeIndex, Signature, row_major
+from hloom.hlo.terms import Term
 from hloom.hlo.verifier import verify, verify_computation
 
 __all__ = [
@@ -86,6 +88,7 @@ __all__ = [
     "ShapeIndex",
     "Signature",
     "Span",
+    "Term",
     "Verbatim",
     "WindowDim",
     "abs",
@@ -111,6 +114,7 @@ __all__ = [
     "dot",
     "dynamic_slice",
     "dynamic_update_slice",
+    "expand_rng",
     "exponential",
     "full",
     "full_like",

@@ -176,6 +176,8 @@ OPS: Final[Mapping[str, Op]] = {
     "after-all": Op(0, structure.after_all, variadic=True),
     "add-dependency": Op(2, structure.add_dependency),
     **_each("opt-barrier domain", Op(1, structure.first_operand)),
+    "copy-start": Op(1, structure.copy_start),
+    "copy-done": Op(1, structure.copy_done),
     "call": Op(0, structure.call, _required("to_apply"), variadic=True),
     "fusion": Op(0, structure.fusion, _required("kind calls"), variadic=True),
     "while": Op(1, structure.while_, _required("condition body")),

@@ -1,8 +1,10 @@
 """Executables, and the schedules and buffer plans behind them."""
 
 from hloom.runtime.arena import aligned
+from hloom.runtime.callbacks import HostCall, take_failure
 from hloom.runtime.executable import Executable, Image, NativeEntry, Timing
 from hloom.runtime.planner import Plan, plan
+from hloom.runtime.rng_state import advance_rng_state
 from hloom.runtime.steps import Branch, Buffer, Copy, Loop, Needs, Run, Step, walk
 
 __all__ = [
@@ -10,6 +12,7 @@ __all__ = [
     "Buffer",
     "Copy",
     "Executable",
+    "HostCall",
     "Image",
     "Loop",
     "NativeEntry",
@@ -18,7 +21,9 @@ __all__ = [
     "Run",
     "Step",
     "Timing",
+    "advance_rng_state",
     "aligned",
     "plan",
+    "take_failure",
     "walk",
 ]

@@ -21,7 +21,8 @@ class NativeEntry(NamedTuple):
     results, laid out as the executable's `signature` says. Any thread may call at any time for as
     long as the executable lives. The result is 0, or 1 on failure. Two more words follow in
     `buffers`, which only GPU programs use: the stream to run on, and where to point to a message.
-    Without a message, a failure means that memory ran out.
+    Without a message, a failure means that memory ran out. The result 2 says that a custom call
+    failed, and `take_failure` on the same thread then says why.
     """
 
     function: int

@@ -198,7 +198,7 @@ class ConvCall(NamedTuple):
 def add_custom_calls(calls: hloom.CustomCalls, library: str) -> None:
     """Let the evaluator run a back end's convolution calls."""
     for kind in Kind:
-        calls.add(kind.target(library), _evaluate)
+        calls.add(kind.target(library), _evaluate, reference_only=True)
 
 
 def unfused_instructions(module: hlo.Module) -> Iterator[hlo.Instruction]:

@@ -6,6 +6,7 @@ from hloom.evaluator.ops import (  # noqa: F401
     indexing,
     linear,
     movement,
+    randomness,
     reductions,
     rounding,
     sorting,

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from hloom.evaluator.custom_calls import CustomCalls
 from hloom.evaluator.engine import op, run, vectorized
 from hloom.evaluator.values import TOKEN, Array, Value
 from hloom.hlo import DType, Instruction, literal_of
-from hloom.runtime.arguments import conformed
 
 
 @op("constant", pointwise=True)
@@ -30,6 +31,16 @@ def get_tuple_element(inst: Instruction, parts: tuple[Value, ...]) -> Value:
 @op("copy", "domain", "opt-barrier", "add-dependency", pointwise=True)
 def identity(inst: Instruction, value: Value, *tokens: Array) -> Value:
     return value
+
+
+@op("copy-start")
+def copy_start(inst: Instruction, value: Value) -> Value:
+    return value, value, np.zeros((), np.uint32)
+
+
+@op("copy-done")
+def copy_done(inst: Instruction, started: tuple[Value, ...]) -> Value:
+    return started[0]
 
 
 @op("after-all")
@@ -64,6 +75,4 @@ def map_elements(inst: Instruction, *operands: Array) -> Array:
 
 @op("custom-call")
 def custom_call(inst: Instruction, *operands: Value) -> Any:
-    target = inst.attr("custom_call_target")
-    result = CustomCalls.current().targets[target](inst, *operands)
-    return conformed(result, inst.shape, f"what the custom call {target!r} returns for {inst.name}")
+    return CustomCalls.current().evaluate(inst, operands)

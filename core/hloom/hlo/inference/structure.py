@@ -54,6 +54,17 @@ def after_all(inst: Instruction) -> Shape:
     return TOKEN
 
 
+def copy_start(inst: Instruction) -> Shape:
+    value = inst.operands[0].shape
+    return Shape.tuple_of([value, value, Shape.array(DType.U32)])
+
+
+def copy_done(inst: Instruction) -> Shape:
+    started = inst.operands[0].shape
+    require(len(started.elements) == 3, "the operand must be a copy-start, not {}", started)
+    return started.elements[0]
+
+
 def add_dependency(inst: Instruction) -> Shape:
     expect("the second operand", inst.operands[1].shape, TOKEN)
     return first_operand(inst)

@@ -20,7 +20,9 @@ def compile_module(compilation: hloom.Compilation) -> CpuExecutable:
     module, flags, code = compilation.module, compilation.flags, Code()
     machine = Machine.from_flags(flags)
     donations = hlo.donations(module)
-    plan = runtime.plan(module, Lowering(code, machine).describe, donations)
+    plan = runtime.plan(
+        module, Lowering(code, machine, compilation.custom_calls).describe, donations
+    )
     kind = ProfiledProgram if flags.xla_hlo_profile else Program
     program = kind(code, machine, plan, flush=flags.xla_cpu_ftz)
     text = str(code)
@@ -43,6 +45,8 @@ def compile_module(compilation: hloom.Compilation) -> CpuExecutable:
         GuardedExecutable(module, image, program, side) if side else CpuExecutable(module, image)
     )
     executable.plan = plan
+    if program.calls:
+        executable.image = None  # It holds their addresses, which only this process knows.
     executable.ir = text if flags.xla_cpu_embed_ir else None
     if isinstance(program, ProfiledProgram):
         executable.take_profile = program.reader(executable.library)

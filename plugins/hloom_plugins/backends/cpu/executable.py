@@ -63,6 +63,8 @@ class CpuExecutable(runtime.Executable):
         return self._convention.result(outputs)
 
     def _fail(self, status: int) -> NoReturn:
+        if status == Status.CALL_FAILED:
+            raise runtime.take_failure()
         if status == Status.INTERRUPTED:
             raise hloom.HloomError("the program was interrupted")
         raise hloom.HloomError(f"out of memory: the program needs {self._arena_size} bytes")

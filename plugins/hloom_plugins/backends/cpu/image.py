@@ -19,6 +19,7 @@ class Status(enum.IntEnum):
 
     DONE = 0
     OUT_OF_MEMORY = 1
+    CALL_FAILED = 2
     INTERRUPTED = 3
 
 

@@ -8,6 +8,7 @@ import hloom
 from hloom import hlo, runtime
 from hloom.codegen import indexing
 from hloom.codegen.kernel import Code
+from hloom_plugins.backends.cpu.custom_calls import ExternalCall
 from hloom_plugins.backends.cpu.kernels import loops, products, scans, sorting, updates
 from hloom_plugins.backends.cpu.machine import Machine
 from hloom_plugins.backends.cpu.site import Site
@@ -26,14 +27,16 @@ _GENERATORS: tuple[Callable[[Site], bool], ...] = (
 
 
 class Lowering:
-    def __init__(self, code: Code, machine: Machine) -> None:
-        self._code, self._machine = code, machine
+    def __init__(self, code: Code, machine: Machine, calls: hloom.CustomCalls) -> None:
+        self._code, self._machine, self._calls = code, machine, calls
         self._alike: dict[Hashable, Site] = {}
 
     def describe(self, inst: hlo.Instruction, constants: list[bool]) -> runtime.Needs | None:
         """Generate an instruction's kernel, given which of its operands are constants."""
         if inst.opcode == "call":
             return None
+        if inst.attrs.get("custom_call_target") in self._calls.runnable:
+            return runtime.Needs(ExternalCall(inst, self._calls))
         try:
             site = self._generate(inst, constants)
         except hloom.UnsupportedError as error:

@@ -17,6 +17,7 @@ from hloom.codegen.memory import Buffer
 from hloom.codegen.values import POINTER, Value
 from hloom.hlo import DType
 from hloom_plugins.backends.cpu import float_mode
+from hloom_plugins.backends.cpu.custom_calls import ExternalCall
 from hloom_plugins.backends.cpu.image import FIRST_SLOT, POLL, POOL, SPARE_ARENA, Status
 from hloom_plugins.backends.cpu.machine import Machine
 from hloom_plugins.backends.cpu.site import KERNEL_PARAMETERS, Launch, slot_address
@@ -32,20 +33,25 @@ class Program:
 
     def __init__(self, code: Code, machine: Machine, plan: runtime.Plan, *, flush: bool) -> None:
         self._code, self._machine, self._flush = code, machine, flush
-        self.runs = [step for step in runtime.walk(plan.steps) if isinstance(step, runtime.Run)]
+        runs = [step for step in runtime.walk(plan.steps) if isinstance(step, runtime.Run)]
+        launched = [run for run in runs if not isinstance(run.needs.kernel, ExternalCall)]
+        self.calls = [
+            run.needs.kernel for run in runs if isinstance(run.needs.kernel, ExternalCall)
+        ]
         self.prepared = {
             run: runtime.Buffer(size, "constant")
-            for run in self.runs
+            for run in launched
             if (size := run.needs.kernel.sizes["prepared"])
         }
         kinds = ("parameter", "result", "constant", "temporary")
         self.slots = sorted(
-            [*plan.buffers, *self.prepared.values()], key=lambda b: kinds.index(b.kind)
+            [*plan.buffers, *self.prepared.values(), *(call.entry for call in self.calls)],
+            key=lambda b: kinds.index(b.kind),
         )
         self._slot = {buffer: number for number, buffer in enumerate(self.slots)}
         self._passed = sum(b.kind in ("parameter", "result") for b in self.slots)
         self._fixed = sum(b.kind != "temporary" for b in self.slots)
-        self._panel_bytes = max((run.needs.kernel.sizes["panel"] for run in self.runs), default=0)
+        self._panel_bytes = max((run.needs.kernel.sizes["panel"] for run in launched), default=0)
         self._panels = runtime.aligned(8 * len(self.slots))
         self.temporaries_offset = self._panels + self._panel_bytes * machine.threads
         self.arena_size = self.temporaries_offset + plan.arena_size
@@ -131,6 +137,12 @@ class Program:
                 self._emit_steps(k, branch)
 
     def _emit_run(self, k: Kernel, run: runtime.Run, *, preparing: bool = False) -> None:
+        if isinstance(call := run.needs.kernel, ExternalCall):
+            with k.when(self._status.value.equals(Status.DONE)):
+                addresses = [self._address(k, buffer) for buffer in call.buffers(run)]
+                with k.when(call.emit(k, self._machine.target, addresses)):
+                    self._status.value = k.constant(Status.CALL_FAILED, DType.S32)
+            return
         buffers = [*run.needs.kernel.buffers(run), self.prepared.get(run, run.scratch)]
         launches = [each for each in run.needs.kernel.launches if each.prepares == preparing]
         self._emit_launches(k, launches, buffers)

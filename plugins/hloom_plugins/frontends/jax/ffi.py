@@ -11,16 +11,19 @@ import ctypes
 import functools
 import threading
 import weakref
+from typing import Any
 
 import jax
 
 import hloom
+from hloom import runtime
 from hloom.codegen import native
 
 TARGET = "hloom"
 SLOTS = 1 << 16
 
-_NOT_FOUND, _RESOURCE_EXHAUSTED = 5, 8
+_NOT_FOUND, _RESOURCE_EXHAUSTED, _INTERNAL = 5, 8, 13
+_CALL_FAILED = 2
 _MISSING = "hloom: this process has not compiled the program that was called"
 _NO_MEMORY = "hloom: out of memory"
 
@@ -39,6 +42,7 @@ _HANDLER = f"""
 %Slot = type {{ i64, ptr, ptr }}
 
 @table = global [{SLOTS} x %Slot] zeroinitializer
+@report = global ptr null
 @missing = private constant [{len(_MISSING) + 1} x i8] c"{_MISSING}\\00"
 @no_memory = private constant [{len(_NO_MEMORY) + 1} x i8] c"{_NO_MEMORY}\\00"
 
@@ -93,8 +97,11 @@ run:
   %function = extractvalue %Slot %slot, 1
   %context = extractvalue %Slot %slot, 2
   %status = call i32 %function(ptr %context, ptr %addresses)
-  %is_ok = icmp eq i32 %status, 0
-  br i1 %is_ok, label %done, label %fail
+  switch i32 %status, label %fail [ i32 0, label %done i32 {_CALL_FAILED}, label %call_failed ]
+call_failed:
+  %report = load ptr, ptr @report
+  %reported = call ptr %report(ptr @create_error, ptr %frame)
+  ret ptr %reported
 done:
   ret ptr null
 fail:
@@ -140,6 +147,8 @@ define private ptr @create_error(ptr %frame, ptr %message, i32 %code) {{
 }}
 """
 
+_CREATE_ERROR = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int32)
+
 _lock = threading.Lock()
 
 
@@ -172,10 +181,21 @@ class Program:
         """Never called: XLA only insists that what it holds is callable."""
 
 
+@ctypes.CFUNCTYPE(ctypes.c_void_p, _CREATE_ERROR, ctypes.c_void_p)
+def _report_failure(create_error: Any, frame: int) -> Any:
+    """Hand XLA the error that a custom call has left on this thread."""
+    error = runtime.take_failure()
+    return create_error(
+        frame, f"hloom: {str(error) or repr(error)}".encode(errors="replace"), _INTERNAL
+    )
+
+
 @functools.cache
 def _table() -> ctypes.Array[_Slot]:
     """Register the handler, and return its table."""
     library = native.load(_HANDLER)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # XLA may still call while Python exits.
+    report = ctypes.c_void_p.from_address(library.address("report"))
+    report.value = ctypes.cast(_report_failure, ctypes.c_void_p).value
     jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library.address("handler")))
     return (_Slot * SLOTS).from_address(library.address("table"))

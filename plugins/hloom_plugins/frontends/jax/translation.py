@@ -15,8 +15,6 @@ from hloom import hlo
 from hloom_plugins.frontends.jax.primitive import as_function, hloom_p
 
 _PLACEHOLDER = "hloom_constant_"
-# These return their operand, and mean nothing on one device. JAX puts one around every PRNG key.
-_PLACEMENT_HINTS = "Sharding", "LayoutConstraint", "annotate_device_placement"
 
 # Stands for a closed-over array while JAX lowers and prints the program.
 _placeholder_p = core.Primitive("hloom_constant")
@@ -43,8 +41,6 @@ def to_module(jaxpr: core.Jaxpr, name: str) -> tuple[hlo.Module, str, list[np.nd
             if target.startswith(_PLACEHOLDER):
                 number = int(target.removeprefix(_PLACEHOLDER))
                 inst.replace_with(hlo.constant(preparer.arrays[number]))
-            elif target in _PLACEMENT_HINTS:
-                inst.replace_with(inst.operands[0])
     module.entry_layout = module.entry.signature
     return module, text, preparer.arrays
 
