@@ -15,9 +15,12 @@ from statistics import geometric_mean
 
 import jax
 import numpy as np
+from arenas import Arenas
 from chart import bar_chart
 from programs import PROGRAMS
 from timing import race, seconds_of
+
+import hloom
 
 TOLERANCES = {"float64": 1e-9, "float32": 1e-3, "bfloat16": 2e-2}  # Of the result's norm.
 COLUMNS = {
@@ -45,10 +48,6 @@ def waited_for(function, args):
 
 
 def measure_hloom(function, args):
-    from arenas import Arenas
-
-    import hloom
-
     args, arenas = jax.device_put(args), Arenas()
     jax.jit(lambda *a: function(*a)).lower(*args)  # Start-up is charged to neither side.
     for jit in jax.jit, hloom.jit:
@@ -118,7 +117,7 @@ def main():
     parser.add_argument(
         "--torch-python",
         default=sys.executable if importlib.util.find_spec("torch") else None,
-        help="an interpreter that has PyTorch and JAX; by default this one, if it has",
+        help="an interpreter that has PyTorch, JAX and hloom; by default this one, if it has",
     )
     parser.add_argument(
         "--chart", type=Path, help="write a chart of the speed-ups to this SVG file"

@@ -1,34 +1,5 @@
-"""Time rival implementations fairly on a noisy machine."""
+"""The benchmarks keep time as `hloom bench` does."""
 
-import time
-from collections.abc import Callable, Mapping
-from statistics import median
+from hloom_plugins.tools.bench.timing import race, seconds_of
 
-SETTLING_SECONDS = 0.05  # Longer than any side's idle threads keep spinning.
-
-
-def seconds_of(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
-def race(
-    sides: Mapping[str, Callable[[], object]], rounds: int = 5, turn_seconds: float = 0.2
-) -> dict[str, float]:
-    """Return each side's seconds per call. A call must wait for its result.
-
-    The sides take turns, so that a slow spell of the machine hits them all. The result is the
-    median over the rounds of the median call in a turn.
-    """
-    turns = [[_turn(call, turn_seconds) for call in sides.values()] for _ in range(rounds)]
-    return dict(zip(sides, map(median, zip(*turns, strict=True)), strict=True))
-
-
-def _turn(call: Callable[[], object], seconds: float) -> float:
-    time.sleep(SETTLING_SECONDS)
-    call()  # Wakes this side's threads and refills the caches.
-    times, end = [seconds_of(call)], time.perf_counter() + seconds
-    while time.perf_counter() < end:
-        times.append(seconds_of(call))
-    return median(times)
+__all__ = ["race", "seconds_of"]

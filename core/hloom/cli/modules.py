@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
-from hloom import evaluator
+from hloom import evaluator, hlo
 from hloom.cli.options import session_command
 from hloom.errors import HloomError
 from hloom.files import write_whole
@@ -18,18 +20,38 @@ from hloom.framework.session import Session
 _PATH = click.Path(path_type=Path, readable=False)
 
 
+def module_and_inputs(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a subcommand the parameters `file`, `inputs` and `seed`."""
+    seed = click.option(
+        "--seed",
+        type=click.IntRange(0),
+        default=0,
+        help="Seeds the random inputs, without --inputs.",
+    )
+    inputs = click.option(
+        "--inputs",
+        type=_PATH,
+        metavar="IN.npz",
+        multiple=True,
+        help="Arrays by parameter name, or as arr_0, arr_1, ...  May be repeated.",
+    )
+    return click.argument("file", type=_PATH)(inputs(seed(command)))
+
+
+def arguments_for(module: hlo.Module, inputs: Sequence[Path], seed: int) -> Sequence[Any]:
+    """The arguments in the files `inputs`, or else random ones."""
+    from hloom.cli import arrays  # Imports NumPy.
+
+    hlo.verify(module)
+    return (
+        arrays.read_arguments(inputs, module)
+        if inputs
+        else evaluator.random_arguments(module, seed)
+    )
+
+
 @session_command
-@click.argument("file", type=_PATH)
-@click.option(
-    "--inputs",
-    type=_PATH,
-    metavar="IN.npz",
-    multiple=True,
-    help="Arrays by parameter name, or as arr_0, arr_1, ...  May be repeated.",
-)
-@click.option(
-    "--seed", type=click.IntRange(0), default=0, help="Seeds the random inputs, without --inputs."
-)
+@module_and_inputs
 @click.option(
     "-o", "--output", type=_PATH, metavar="OUT.npz", help="Save the results as arr_0, arr_1, ..."
 )
@@ -46,19 +68,19 @@ def run(
     from hloom.cli import arrays  # Imports NumPy.
 
     module = session.load(file)
-    given = arrays.read_arguments(inputs, module) if inputs else None
+    arguments = arguments_for(module, inputs, seed)
     start = time.perf_counter()
     program = session.compile(module)
     compile_seconds = time.perf_counter() - start
-    arguments = evaluator.random_arguments(module, seed) if given is None else given
     originals = copy.deepcopy(arguments) if check else []  # Donated ones will be overwritten.
     start = time.perf_counter()
     result = program(*arguments)
     run_seconds = time.perf_counter() - start
 
+    made = "loaded from the cache" if program.is_reused else "compiled"
     source = f" on random inputs (seed {seed})" if arguments and not inputs else ""
     click.echo(
-        f"{module.name}: compiled for {session.config.backend} in {compile_seconds:.2f} s, "
+        f"{module.name}: {made} for {session.config.backend} in {compile_seconds:.2f} s, "
         f"ran{source} in {run_seconds * 1e3:.2f} ms",
         err=True,
     )

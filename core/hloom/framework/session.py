@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -53,6 +54,12 @@ class Session:
         self.flags = defaults.assigned(assignments, self.config.backend)
         self.pipeline = pipeline.selected(self.config.pipeline, self.flags, self.plugins.passes)
         """The config's pipeline, less the passes that flags switch off."""
+
+    def with_flags(self, flags: FlagsLike) -> Session:
+        """Return a session like this one, with more flags set. Its pipeline stays as it is."""
+        twin = copy.copy(self)
+        twin.flags = self.flags.assigned(_assignments(flags), self.config.backend)
+        return twin
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:

@@ -12,6 +12,7 @@ from jax.extend import core
 from jax.interpreters import mlir
 
 import hloom
+from hloom import hlo
 from hloom_plugins.frontends.jax import ffi, primitive, translation
 
 
@@ -33,18 +34,43 @@ def _lower(
     module, text, constants = translation.to_module(call_jaxpr, target.name)
     if not ctx.avals_out:
         return []
+    hlo.set_donations(module, _donations(ctx, operands))
     executable = hloom.compile(module, **target.options)
     if not _can_run_in_place(executable, ctx.module_context.platforms):
         return _call_through_python(ctx, operands, executable)
 
-    digest = hashlib.sha256(text.encode())
-    for constant in constants:
-        digest.update(constant.reshape(-1).view(np.uint8))
-    program = ffi.Program(executable, digest.digest())
+    program = ffi.Program(executable, executable.key or _digest(text, constants))
     # XLA holds host callbacks for as long as its executable exists or runs. A keepalive is held
     # only by Python caches, which JAX's C++ dispatch and calls in flight can outlive.
     ctx.module_context.add_host_callback(program)
-    return jax.ffi.ffi_lowering(ffi.TARGET)(ctx, *operands, key=np.uint64(program.key))
+    aliases = {operand: result for result, operand in executable.donations.items()}
+    lower = jax.ffi.ffi_lowering(ffi.TARGET, operand_output_aliases=aliases)
+    return lower(ctx, *operands, key=np.uint64(program.key))
+
+
+def _donations(ctx: mlir.LoweringRuleContext, operands: Sequence[Any]) -> dict[int, int]:
+    """Pair results with operands as JAX paired them in the enclosing function.
+
+    That is only a guess at what saves a copy: XLA copies an operand that it may not give away.
+    """
+    pairs = {}
+    for number, operand in enumerate(operands):
+        if isinstance(operand, mlir.ir.BlockArgument):
+            function = operand.owner.owner.attributes
+            notes = function["arg_attrs"][operand.arg_number] if "arg_attrs" in function else {}
+            if "tf.aliasing_output" in notes:
+                result = notes["tf.aliasing_output"].value
+                given, taken = ctx.avals_in[number], ctx.avals_out[result : result + 1]
+                if [(x.shape, x.dtype) for x in taken] == [(given.shape, given.dtype)]:
+                    pairs[result] = number
+    return pairs
+
+
+def _digest(text: str, constants: Sequence[np.ndarray[Any, Any]]) -> bytes:
+    digest = hashlib.sha256(text.encode())
+    for constant in constants:
+        digest.update(constant.reshape(-1).view(np.uint8))
+    return digest.digest()
 
 
 def _can_run_in_place(executable: hloom.Executable, platforms: Sequence[str]) -> bool:
