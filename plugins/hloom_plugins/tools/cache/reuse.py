@@ -61,7 +61,9 @@ class Reused(hloom.Executable):
 
     def __init__(self, loaded: hloom.Executable, compile: Callable[[], hloom.Executable]) -> None:
         self._loaded, self._compiled = loaded, functools.cache(compile)
-        self.signature, self.native, self.image = loaded.signature, loaded.native, loaded.image
+        for name in vars(loaded).keys() - {"module", "plan", "ir"}:
+            if not name.startswith("_"):
+                setattr(self, name, getattr(loaded, name))
 
     def run(self, arguments: list[Any]) -> Any:
         return self._loaded.run(arguments)
