@@ -76,6 +76,18 @@ def test_files_as_people_save_them(text):
     assert str(hlo.parse(text)) == str(hlo.parse(DUMP))
 
 
+def test_a_tuple_element_may_be_written_with_a_hash():
+    def parse(line):
+        return hlo.parse(f"ENTRY main {{\n t = (s32[], (f32[2], f32[3])) parameter(0)\n{line}\n}}")
+
+    root = parse("ROOT y = add(%t#1#1, f32[3] t#1#1), control-predecessors={%t#0}").entry.root
+    assert root.operands[0] is root.operands[1]
+    assert root.shape.dims == (3,)
+    assert root.control_predecessors[0].attr("index") == 0
+    with pytest.raises(hlo.ParseError, match=":3:17: .*get-tuple-element"):
+        parse("ROOT y = negate(t#2)")
+
+
 def test_header_entry_and_root_may_be_left_out():
     module = hlo.parse("f { a = f32[] parameter(0) }  g { a = f32[] parameter(0)  b = negate(a) }")
     assert (module.name, module.entry.name, module.entry.root.name) == ("g", "g", "b")

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from hloom.errors import InvalidHloError, suggestion
+from hloom.framework.collector import collector_paused
 from hloom.hlo.attribute_kinds import CALLEE, CALLEES, CONFIG, KINDS, Kind
 from hloom.hlo.attributes import Verbatim
+from hloom.hlo.builders import get_tuple_element
 from hloom.hlo.graph import Computation, Instruction
 from hloom.hlo.inference.checks import UNKNOWN
 from hloom.hlo.metadata import Metadata
@@ -36,7 +37,9 @@ _COMPUTATION = token(rf"(ENTRY\s{GAP})?%?({NAME})")
 _DEFINITION = token(rf"(ROOT\s{GAP})?%?({NAME}){GAP}=")
 _OPCODE = token(rf"({NAME}){GAP}\(")
 _PLAIN_OPERANDS = re.compile(r"([\w.%, \-]*+)\)")
-_OPERAND = token(rf"%?({NAME})(?!\[)")
+_REFERENCE = rf"%?({NAME}(?:#[0-9]{{1,9}}+)*+)"
+_OPERAND = token(rf"{_REFERENCE}(?!\[)")
+_REFERENCES = re.compile(rf"\{{\s*+(?:{_REFERENCE}\s*+(?:,\s*+|(?=\}})))*+\}}")
 _NUMBER = token("([0-9]{1,9})")
 # A value is a run of words, strings and groups. This takes all up to a group that may nest.
 _PIECES = re.compile(rf"(?:{_WORD}|{STRING}|[ ]*+{_FLAT_GROUP})*+(?P<nested>[ ]*+\{{|[(\[])?")
@@ -45,13 +48,8 @@ _ATTRIBUTE = token(rf",{GAP}({NAME}){GAP}={GAP}({_PIECES.pattern})")
 
 def parse(text: str, source: str = "<text>", *, verify: bool = True) -> Module:
     """Read a module. Errors start with `source:line:column:`."""
-    was_collecting = gc.isenabled()
-    gc.disable()  # The collector would walk the growing graph again and again, and free nothing.
-    try:
+    with collector_paused():
         return _Parser(text.removeprefix("\ufeff").replace("\r\n", "\n"), source, verify).module()
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 class _Parser(Scanner):
@@ -198,10 +196,23 @@ class _Parser(Scanner):
                 self.expected("an operand")
             shape = read_shape(self)
             name = self.require(_OPERAND, "an operand")
-        operand = self.find(name[1], self.instructions, name.start(1))
+        operand = self.referenced(name[1], name.start(1))
         if shape and not shape.is_compatible(operand.shape):
             self.fail(f"{name[1]} has shape {operand.shape}, not {shape}", name.start(1))
         return operand
+
+    def referenced(self, text: str, position: int) -> Instruction:
+        """Recent dumps leave out each `get-tuple-element`, and write `name#index` for it."""
+        name, *indices = text.split("#")
+        inst = self.find(name, self.instructions, position)
+        for index in indices:
+            name = f"{name}#{index}"
+            if name not in self.instructions:
+                with self.blaming(position):
+                    self.instructions[name] = get_tuple_element(inst, int(index))
+                self.instructions[name].name = f"{inst.name}.element_{index}"
+            inst = self.instructions[name]
+        return inst
 
     def attribute(self, opcode: str, attribute: re.Match[str]) -> Any:
         name, start, text = attribute[1], attribute.start(2), self.value(attribute)
@@ -211,15 +222,17 @@ class _Parser(Scanner):
                     self.fail("metadata must stand between braces", start)
                 self.metadata[text] = Metadata(text[1:-1], self.debug_tables)
             return self.metadata[text]
-        kind = CALLEES if name == "control-predecessors" else _kind(opcode, name)
+        if name == "control-predecessors":
+            if not _REFERENCES.fullmatch(text):
+                self.fail(f"{name} must be a list of instructions", start)
+            return [self.referenced(x, start) for x in re.findall(_REFERENCE, text)]
+        kind = _kind(opcode, name)
         if kind is None:
             return Verbatim(text)
         try:
             value = kind.read(text) if kind is CONFIG else _read(kind, text)
         except (TypeError, ValueError):
             self.fail(f"{name} must be {kind.description}", start)
-        if name == "control-predecessors":
-            return [self.find(x, self.instructions, start) for x in value]
         if kind is CALLEES:
             return tuple(self.find(x, self.computations, start) for x in value)
         return self.find(value, self.computations, start) if kind is CALLEE else value
