@@ -104,9 +104,14 @@ def test_takes_partials_and_callable_objects():
     np.testing.assert_array_equal(hloom.jit(functools.partial(jnp.multiply, X))(X), X * X)
 
 
-def test_accepts_donation():
-    result = hloom.jit(lambda x, y: x + y, donate_argnums=0)(jnp.asarray(X), X)
-    np.testing.assert_array_equal(result, 2 * X)
+def test_a_donated_argument_holds_the_result():
+    function = hloom.jit(lambda x, y: (y.sum(), x[::-1] + y), donate_argnums=0)
+    x = jnp.array(X) + 0
+    address = x.unsafe_buffer_pointer()
+    assert "copy(" not in function.lower(x, X).compile().as_text()
+    _, result = function(x, X)
+    assert (result.unsafe_buffer_pointer(), x.is_deleted()) == (address, True)
+    np.testing.assert_array_equal(result, X[::-1] + X)
 
 
 def test_updates_refs_passed_or_closed_over():

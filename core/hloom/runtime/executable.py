@@ -19,10 +19,11 @@ class NativeEntry(NamedTuple):
 
     `buffers` holds the address of each array among the parameters, then of each among the
     results, laid out as the executable's `signature` says. Any thread may call at any time for as
-    long as the executable lives. The result is 0, or 1 on failure. Two more words follow in
-    `buffers`, which only GPU programs use: the stream to run on, and where to point to a message.
-    Without a message, a failure means that memory ran out. The result 2 says that a custom call
-    failed, and `take_failure` on the same thread then says why.
+    long as the executable lives. A GPU program finds one more word in `buffers`: its stream.
+
+    The result is 0, or 1 if memory ran out. 2 says that a custom call or the GPU failed, and
+    `take_failure` on the same thread then says why. With 3, a signal has ended a loop early, and
+    Python raises the handler's exception as soon as it runs again.
     """
 
     function: int
@@ -67,6 +68,8 @@ class Executable(abc.ABC):
         self.module = module
         """The optimized module."""
         self.signature = module.entry_layout or module.entry.signature
+        self.donations: dict[int, int] = {}
+        """Those of `hlo.donations` that it uses. `native` needs each pair at one address."""
 
     @abc.abstractmethod
     def run(self, arguments: list[Any]) -> Any:

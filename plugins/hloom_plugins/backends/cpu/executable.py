@@ -48,7 +48,8 @@ class CpuExecutable(runtime.Executable):
         context[FIRST_SLOT:] = [
             _address(arrays[n]) if n in arrays else slot for n, slot in enumerate(image.slots)
         ]
-        self._constants, self._convention = arrays, Convention(image.signature, image.donations)
+        self._constants, self.donations = arrays, image.donations
+        self._convention = Convention(image.signature, image.donations)
         weakref.finalize(self, _free_arena, context).atexit = False
         self.native = runtime.NativeEntry(self.library.address("run"), _address(context))
         self._function, self._context = self.native.function, self.native.context

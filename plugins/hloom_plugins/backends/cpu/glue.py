@@ -39,6 +39,7 @@ def _emit() -> Code:
     with code.function("raise_again", [POINTER], DType.S32) as k:
         exception = Buffer(k.arguments[0], POINTER)
         k.call("PyErr_Restore", *(exception[i] for i in range(3)))
+        exception[0] = k.constant(0, POINTER)
         k.finish(k.constant(-1, DType.S32))
     with code.function("poll", [], DType.S32, exported=True) as k:
         _emit_poll(k, Buffer(k.address_of(memory), INDEX))
@@ -63,7 +64,8 @@ def _emit_poll(k: Kernel, state: Buffer) -> None:
     with k.when(k.call("pthread_self", result=INDEX).equals(state[_MAIN_THREAD])):
         k.call("clock_gettime", k.constant(time.CLOCK_MONOTONIC, DType.S32), clock.pointer)
         now = clock[0] * 10**9 + clock[1]
-        with k.when(now - state[_LAST_POLL] > _POLL_NANOSECONDS):
+        raised.value = state[_EXCEPTION].differs(0)  # Python has not run since the last one.
+        with k.when(~raised.value & (now - state[_LAST_POLL] > _POLL_NANOSECONDS)):
             state[_LAST_POLL] = now
             lock = k.call("PyGILState_Ensure", result=DType.S32)
             raised.value = k.call("PyErr_CheckSignals", result=DType.S32).differs(0)

@@ -27,7 +27,7 @@ class GuardedExecutable(CpuExecutable):
     def __init__(self, module: hlo.Module, image: Image, program: Program, side: str) -> None:
         super().__init__(module, image)
         self.image = self.native = None  # Both would lead around the guards.
-        self._program, self._side, self._donations = program, side, image.donations
+        self._program, self._side = program, side
         self._call_unguarded, self._call = self._call, self._call_guarded
 
     def _call_guarded(self, function: int, context: int, arrays: tuple[Array, ...]) -> int:
@@ -55,8 +55,8 @@ class GuardedExecutable(CpuExecutable):
 
     def _is_written(self, buffer: runtime.Buffer) -> bool:
         if buffer.kind == "parameter":
-            return buffer.number in self._donations.values()
-        return buffer.kind == "result" and buffer.number not in self._donations
+            return buffer.number in self.donations.values()
+        return buffer.kind == "result" and buffer.number not in self.donations
 
 
 def _guarded(size: int, side: str) -> Bytes:

@@ -78,7 +78,7 @@ def _can_run_in_place(executable: hloom.Executable, platforms: Sequence[str]) ->
     shapes = (*executable.signature.parameters, executable.signature.result)
     return (
         executable.native is not None
-        and tuple(platforms) == ("cpu",)
+        and tuple(platforms) == (executable.native.platform,)
         and all(leaf.dtype.bits >= 8 for shape in shapes for _, leaf in shape.leaves())
     )
 

@@ -24,6 +24,7 @@ SLOTS = 1 << 16
 
 _NOT_FOUND, _RESOURCE_EXHAUSTED, _INTERNAL = 5, 8, 13
 _CALL_FAILED = 2
+_INTERRUPTED = 3  # No error for XLA, which would hide the exception that Python is about to raise.
 _MISSING = "hloom: this process has not compiled the program that was called"
 _NO_MEMORY = "hloom: out of memory"
 
@@ -32,7 +33,8 @@ _HANDLER = f"""
 %Version = type {{ i64, ptr, i32, i32 }}
 %Metadata = type {{ i64, %Version }}
 %Extension = type {{ i64, i32, ptr, ptr }}
-%Api = type {{ i64, ptr, %Version, ptr, ptr }}
+%Api = type {{ i64, ptr, %Version, ptr, ptr, ptr, ptr, ptr, ptr }}
+%StreamArgs = type {{ i64, ptr, ptr, ptr }}
 %ErrorArgs = type {{ i64, ptr, ptr, i32 }}
 %Buffer = type {{ i64, ptr, i32, ptr }}
 %Buffers = type {{ i64, ptr, i64, ptr, ptr }}
@@ -46,7 +48,17 @@ _HANDLER = f"""
 @missing = private constant [{len(_MISSING) + 1} x i8] c"{_MISSING}\\00"
 @no_memory = private constant [{len(_NO_MEMORY) + 1} x i8] c"{_NO_MEMORY}\\00"
 
-define ptr @handler(ptr %frame) {{
+define ptr @cpu(ptr %frame) {{
+  %error = call ptr @handle(ptr %frame, i1 false)
+  ret ptr %error
+}}
+
+define ptr @cuda(ptr %frame) {{
+  %error = call ptr @handle(ptr %frame, i1 true)
+  ret ptr %error
+}}
+
+define private ptr @handle(ptr %frame, i1 %has_stream) {{
 entry:
   %extension.p = getelementptr %Frame, ptr %frame, i32 0, i32 1
   %extension = load ptr, ptr %extension.p
@@ -64,11 +76,31 @@ query:
   store %Version {{ i64 24, ptr null, i32 0, i32 3 }}, ptr %version.p
   ret ptr null
 call:
-  %error = call ptr @execute(ptr %frame)
+  br i1 %has_stream, label %ask, label %execute
+ask:
+  %frame.api.p = getelementptr %Frame, ptr %frame, i32 0, i32 2
+  %frame.context.p = getelementptr %Frame, ptr %frame, i32 0, i32 3
+  %api = load ptr, ptr %frame.api.p
+  %context = load ptr, ptr %frame.context.p
+  %args = insertvalue %StreamArgs {{ i64 32, ptr null, ptr null, ptr null }}, ptr %context, 2
+  %args.p = alloca %StreamArgs
+  store %StreamArgs %args, ptr %args.p
+  %get.p = getelementptr %Api, ptr %api, i32 0, i32 8
+  %get = load ptr, ptr %get.p
+  %refusal = call ptr %get(ptr %args.p)
+  %given.p = getelementptr %StreamArgs, ptr %args.p, i32 0, i32 3
+  %given = load ptr, ptr %given.p
+  %is_given = icmp eq ptr %refusal, null
+  br i1 %is_given, label %execute, label %refused
+refused:
+  ret ptr %refusal
+execute:
+  %stream = phi ptr [ null, %call ], [ %given, %ask ]
+  %error = call ptr @execute(ptr %frame, ptr %stream)
   ret ptr %error
 }}
 
-define private ptr @execute(ptr %frame) {{
+define private ptr @execute(ptr %frame, ptr %stream) {{
 entry:
   %attributes.p = getelementptr %Frame, ptr %frame, i32 0, i32 7, i32 5
   %attributes = load ptr, ptr %attributes.p
@@ -90,14 +122,21 @@ run:
   %arguments.size = extractvalue %Buffers %arguments, 2
   %results.size = extractvalue %Buffers %results, 2
   %size = add i64 %arguments.size, %results.size
-  %addresses = alloca ptr, i64 %size
+  %words = add i64 %size, 1
+  %addresses = alloca ptr, i64 %words
+  %stream.p = getelementptr ptr, ptr %addresses, i64 %size
+  store ptr %stream, ptr %stream.p
   %rest = getelementptr ptr, ptr %addresses, i64 %arguments.size
   call void @gather(%Buffers %arguments, ptr %addresses)
   call void @gather(%Buffers %results, ptr %rest)
   %function = extractvalue %Slot %slot, 1
   %context = extractvalue %Slot %slot, 2
   %status = call i32 %function(ptr %context, ptr %addresses)
-  switch i32 %status, label %fail [ i32 0, label %done i32 {_CALL_FAILED}, label %call_failed ]
+  switch i32 %status, label %fail [
+    i32 0, label %done
+    i32 {_INTERRUPTED}, label %done
+    i32 {_CALL_FAILED}, label %call_failed
+  ]
 call_failed:
   %report = load ptr, ptr @report
   %reported = call ptr %report(ptr @create_error, ptr %frame)
@@ -193,9 +232,9 @@ def _report_failure(create_error: Any, frame: int) -> Any:
 @functools.cache
 def _table() -> ctypes.Array[_Slot]:
     """Register the handler, and return its table."""
-    library = native.load(_HANDLER)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # XLA may still call while Python exits.
+    library = native.load(_HANDLER).kept_forever()
     report = ctypes.c_void_p.from_address(library.address("report"))
     report.value = ctypes.cast(_report_failure, ctypes.c_void_p).value
-    jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library.address("handler")))
+    for platform, name in ("cpu", "cpu"), ("cuda", "CUDA"):  # The second waits for JAX's plugin.
+        jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library.address(platform)), name)
     return (_Slot * SLOTS).from_address(library.address("table"))

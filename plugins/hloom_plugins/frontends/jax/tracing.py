@@ -13,9 +13,8 @@ import hloom
 from hloom_plugins.frontends.jax import dispatch, primitive
 
 _COMPILE_OPTIONS = "backend", "config", "flags", "plugins"
-# XLA would reuse a donated buffer by copying the result into it, and outside its own jit the
-# primitive could be evaluated op by op, without hloom.
-_IGNORED_OPTIONS = "donate_argnums", "donate_argnames", "inline"
+# Outside its own jit, the primitive could be evaluated op by op, without hloom.
+_IGNORED_OPTIONS = ("inline",)
 
 dispatch.register()
 
