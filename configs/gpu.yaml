@@ -1,12 +1,16 @@
 # The pipeline of the gpu back end.
 version: 1
 backend: gpu
+flags:
+  reduction_block_size: 4096
 checkers: [verifier]
 passes:
+  - gpu-support-checker: {shapes_only: true}
   - shape-checker
   - call-inliner
   - op-expander
   - complex-expander
+  - topk-expander
   - pipeline: simplify
     fixed-point: true
     passes:
@@ -28,6 +32,13 @@ passes:
       - algsimp: {layout_sensitive: true}
       - constant-folding: {layout_sensitive: true}
       - cse: {layout_sensitive: true}
+  - gpu-conv-expander
   - algorithm-picker
   - tuple-simplifier: {layout_sensitive: true}
   - dce
+  - gemm-rewriter
+  - trip-count-annotator
+  - reduction-splitter
+  - fusion: {for_gpu: true}
+  - dce
+  - gpu-support-checker

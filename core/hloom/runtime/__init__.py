@@ -1,7 +1,7 @@
 """Executables, and the schedules and buffer plans behind them."""
 
 from hloom.runtime.arena import aligned
-from hloom.runtime.callbacks import HostCall, take_failure
+from hloom.runtime.callbacks import HostCall, leave_failure, take_failure
 from hloom.runtime.executable import Executable, Image, NativeEntry, Timing
 from hloom.runtime.planner import Plan, plan
 from hloom.runtime.rng_state import advance_rng_state
@@ -23,6 +23,7 @@ __all__ = [
     "Timing",
     "advance_rng_state",
     "aligned",
+    "leave_failure",
     "plan",
     "take_failure",
     "walk",

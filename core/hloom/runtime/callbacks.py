@@ -36,6 +36,11 @@ class HostCall:
                 raise PluginError(f"expected a ctypes function or an address, not {native!r}")
 
 
+def leave_failure(error: BaseException) -> None:
+    """Keep an error that cannot travel through native code, for `take_failure`."""
+    _failures[threading.get_ident()] = error
+
+
 def take_failure() -> BaseException:
     """Why the program that this thread has just run reported that a custom call failed."""
     unknown = HloomError("the native kernel of a custom call reported a failure")
@@ -53,7 +58,7 @@ def _callback(inst: hlo.Instruction, calls: CustomCalls) -> Any:
             with calls.active(), np.errstate(all="ignore"):
                 _assign(_views(inst.shape, addresses), calls.evaluate(inst, operands))
         except BaseException as error:  # noqa: BLE001  (Raised again once native code returns.)
-            _failures[threading.get_ident()] = error
+            leave_failure(error)
             return 1
         return 0
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hloom
 from hloom import hlo
 from hloom.hlo import DType
+from hloom_plugins.backends.gpu import discovery, tuning
 from hloom_plugins.backends.gpu.layouts import preferred_formats
 from hloom_plugins.convolution import ConvCall, ConvSupport, Formats, Kind, Role, Tuning
 
@@ -16,7 +17,7 @@ class CudnnSupport(ConvSupport):
 
     def __init__(self, flags: hloom.Flags) -> None:
         self._flags = flags
-        self._capability: float = flags.xla_gpu_compute_capability
+        self._capability = discovery.capability(flags)
 
     def accepts(self, call: ConvCall) -> bool:
         if call.kind is Kind.FUSED_FORWARD:
@@ -49,7 +50,10 @@ class CudnnSupport(ConvSupport):
         return preferred_formats(call.build(), self._flags, self._capability)
 
     def tuning(self) -> Tuning:
-        return Tuning.from_flags(self._flags, "xla_gpu", f"compute capability {self._capability}")
+        device = discovery.device_if_any(self._flags)
+        name = device.name if device else f"compute capability {self._capability}"
+        settings = Tuning.from_flags(self._flags, "xla_gpu", name)
+        return settings._replace(is_on=tuning.is_timing(self._flags))
 
 
 def _has_known_types(call: ConvCall) -> bool:

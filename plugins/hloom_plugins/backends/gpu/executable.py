@@ -1,0 +1,151 @@
+"""Compile a module for a GPU, and call the result with arrays from the host or the device."""
+
+from __future__ import annotations
+
+import array
+import ctypes
+import functools
+import itertools
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import hloom
+from hloom import hlo, runtime
+from hloom_plugins.backends.gpu import arrays
+from hloom_plugins.backends.gpu.device import Device, Memory
+from hloom_plugins.backends.gpu.lowering import Lowering
+from hloom_plugins.backends.gpu.replay import Player
+from hloom_plugins.backends.gpu.threads import ALIGNMENT
+
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+_FAILED = 2
+
+
+class GpuExecutable(runtime.Executable):
+    """Its results stay on the device if any argument is there."""
+
+    def __init__(self, compilation: hloom.Compilation, device: Device) -> None:
+        super().__init__(compilation.module)
+        self._device, lowering = device, Lowering(device, compilation.flags)
+        with device.active():
+            self.plan = plan = runtime.plan(self.module, lowering.describe)
+            text = str(lowering.code)
+            compilation.emit("ll", text)
+            self.ir = text if compilation.flags.xla_gpu_embed_ir else None
+            launcher = device.load(text, compilation)
+            self._passed = [b for b in plan.buffers if b.kind in ("parameter", "result")]
+            fixed = self._place(plan)
+            places = {buffer: place for place, buffer in enumerate([*self._passed, *fixed])}
+            self._play = Player(device, plan.steps, places, list(fixed.values()), launcher).play
+        self._entry = _ENTRY(functools.partial(GpuExecutable._enter, weakref.proxy(self)))
+        function = ctypes.cast(self._entry, ctypes.c_void_p).value or 0
+        self.native = runtime.NativeEntry(function, 0, device.platform)
+
+    def _place(self, plan: runtime.Plan) -> dict[runtime.Buffer, int]:
+        """Put the constants on the device for good, with the arena after them."""
+        constants = [b for b in plan.buffers if b.kind == "constant"]
+        self._memory, (*starts, arena) = self._allocate(
+            [*(b.size for b in constants), plan.arena_size]
+        )
+        for buffer, start in zip(constants, starts, strict=True):
+            self._device.upload(start, np.ascontiguousarray(buffer.contents))
+        temporaries = {b: arena + b.offset for b in plan.buffers if b.kind == "temporary"}
+        return dict(zip(constants, starts, strict=True)) | temporaries
+
+    def _allocate(self, sizes: Sequence[int]) -> tuple[Memory, list[int]]:
+        *offsets, total = itertools.accumulate((-(-size // 256) * 256 for size in sizes), initial=0)
+        memory = self._device.allocate(total)
+        return memory, [memory.address + offset for offset in offsets]
+
+    @functools.cached_property
+    def _staging(self) -> tuple[Memory, list[int]]:
+        """Room for arrays from the host. Its addresses never change, so graphs replay."""
+        return self._allocate([buffer.size for buffer in self._passed])
+
+    def __call__(self, *arguments: Any) -> Any:
+        checked = self._checker.checked(list(map(arrays.stand_in, arguments)))
+        return self.run(list(map(_with_device_arrays, checked, arguments)))
+
+    def run(self, arguments: list[Any]) -> Any:
+        device, parameters = self._device, self.signature.parameters
+        given = [x for pair in zip(arguments, parameters, strict=True) for x in _leaves(*pair)]
+        shapes = [leaf for _, leaf in self.signature.result.leaves() if leaf.is_array]
+        with device.active():
+            borrowed = {
+                number: arrays.borrow(device, value, shape, f"array {number} of the arguments")
+                for number, (value, shape) in enumerate(given)
+                if arrays.is_on_device(value)
+            }
+            streams = {each.stream for each in borrowed.values()}
+            self._meet(streams)
+            addresses = [
+                self._address(number, borrowed.get(number, value), shape)
+                for number, (value, shape) in enumerate(given)
+            ]
+            results: list[Any]
+            if borrowed:
+                results = [arrays.DeviceArray(device, shape) for shape in shapes]
+                addresses += [result.memory.address for result in results]
+            else:
+                addresses += self._staging[1][len(given) :]
+            self._play(array.array("Q", addresses).tobytes())
+            self._meet(streams)  # Their owners may free or change the arguments from now on.
+            if not borrowed:
+                places = zip(addresses[len(given) :], shapes, strict=True)
+                results = [arrays.downloaded(device, *place) for place in places]
+        return _assembled(self.signature.result, iter(results))
+
+    def _meet(self, streams: set[int | None]) -> None:
+        """Order our work with that of each stream. For an unknown one, wait for everything."""
+        for stream in streams:
+            if stream is None:
+                self._device.synchronize()
+            else:
+                with self._device.active(stream):
+                    pass
+
+    def _address(self, number: int, value: Any, shape: hlo.Shape) -> int:
+        device = self._device
+        if isinstance(value, arrays.Borrowed) and value.address % ALIGNMENT == 0:
+            return value.address
+        staged = self._staging[1][number]
+        if isinstance(value, arrays.Borrowed):
+            device.perform(lambda: device.copier(shape.byte_size)([value.address, staged]))
+        else:
+            device.upload(staged, np.ascontiguousarray(value.transpose(shape.layout[::-1])))
+        return staged
+
+    def _enter(self, _context: int, buffers: int) -> int:
+        """The `NativeEntry`, through which XLA calls."""
+        length = 8 * len(self._passed)
+        stream = ctypes.c_void_p.from_address(buffers + length).value
+        try:
+            with self._device.active(stream):
+                self._play(ctypes.string_at(buffers, length))
+        except BaseException as error:  # noqa: BLE001  (Raised again once native code returns.)
+            runtime.leave_failure(error)
+            return _FAILED
+        return 0
+
+
+def _with_device_arrays(checked: Any, original: Any) -> Any:
+    if isinstance(checked, tuple):
+        return tuple(map(_with_device_arrays, checked, original))
+    return original if arrays.is_on_device(original) else checked
+
+
+def _leaves(value: Any, shape: hlo.Shape) -> Iterator[tuple[Any, hlo.Shape]]:
+    if shape.is_tuple:
+        for part, part_shape in zip(value, shape.elements, strict=True):
+            yield from _leaves(part, part_shape)
+    elif shape.is_array:
+        yield value, shape
+
+
+def _assembled(shape: hlo.Shape, leaves: Iterator[Any]) -> Any:
+    if shape.is_tuple:
+        return tuple(_assembled(part, leaves) for part in shape.elements)
+    return next(leaves) if shape.is_array else None

@@ -1,0 +1,1 @@
+"""The passes that only the GPU pipeline needs."""
