@@ -95,7 +95,6 @@ def test_values_are_freed_after_their_last_use():
 @pytest.mark.parametrize(
     ("instruction", "reason"),
     [
-        ("f32[2] rng(x, x), distribution=rng_uniform", "the op rng is not supported"),
         ("u32[] replica-id()", "the op replica-id is not supported"),
         ('f32[] custom-call(x), custom_call_target="lapack"', "no plugin defines .* 'lapack'"),
     ],

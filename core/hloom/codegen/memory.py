@@ -1,4 +1,4 @@
-"""Loads and stores. A symbolic offset decides between a scalar, a vector, a shuffle and a gather."""
+"""Loads and stores. A symbolic offset decides between scalar, vector, shuffle and gather."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ class Buffer:
             done += len(run)
 
     def load(self, offset: Index, guard: Value | None = None) -> Value:
-        """Read elements. Where `guard` is false the offset may be wild, and the result is garbage."""
+        """Read elements. Where `guard` is false the offset may be wild, and gives garbage."""
         if offset.low >= 0 and offset.high < self.size:
             guard = None
         elif guard is not None and offset.lanes == 1:

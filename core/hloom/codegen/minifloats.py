@@ -81,7 +81,7 @@ class Format(NamedTuple):
                 k.select(x.is_nan(), 0, code),
                 k.select(x.is_nan(), sign ^ self._sign, sign),
             )
-        return (code | sign).to(DType.U8)
+        return (code | sign).to(DType.U8 if self._sign < 256 else DType.U16)
 
 
 class PowersOfTwo:
@@ -93,7 +93,7 @@ class PowersOfTwo:
 
     def encode(self, x: Value) -> Value:
         k, bits = x.kernel, x.view(DType.U32)
-        code = k.select(bits <= 1 << 22, 0, bits + (1 << 22) >> 23)
+        code = k.select(bits < 3 << 21, 0, bits + (1 << 22) >> 23)
         return k.select(bits - 1 < 255 << 23, code, 255).to(DType.U8)
 
 

@@ -56,7 +56,7 @@ def hloom_add_configs(configs: Configs) -> None:
 
 @hookspec
 def hloom_add_custom_calls(calls: CustomCalls) -> None:
-    """Say what custom calls compute, with `calls.add(target, evaluate)`."""
+    """Say what custom calls compute, with `calls.add(target, evaluate, native=...)`."""
 
 
 @hookspec

@@ -161,7 +161,7 @@ class _Planner:
         """Read wide elements as a last dimension of narrow ones, or the other way round."""
         (array,) = value
         if min(shape.dtype.bits, array.shape.dtype.bits) < 8:
-            raise UnsupportedError("a bitcast-convert of packed bits needs the pass 'op-expander'")
+            raise UnsupportedError("a pass must first expand each bitcast-convert of packed bits")
         if shape.rank > array.shape.rank:
             return [_Array(array.buffer, _split(array.shape, shape.dtype))]
         (array,) = self._laid_out(block, value, _split(shape, array.shape.dtype))

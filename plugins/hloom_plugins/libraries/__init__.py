@@ -10,7 +10,7 @@ from typing import Any
 import hloom
 from hloom import hlo
 
-_LIBRARY_OPS = ("fft", "cholesky", "triangular-solve", "rng-get-and-update-state")
+LIBRARY_OPS = ("fft", "cholesky", "triangular-solve", "rng-get-and-update-state")
 _ROUTINES = (
     "gees", "geev", "gehrd", "geqp3", "geqrf", "gesdd", "gesvd", "getrf", "gtsv", "potrf", "trsm",
 )  # fmt: skip
@@ -34,14 +34,14 @@ def hloom_add_custom_calls(calls: hloom.CustomCalls) -> None:
     add("tridiagonal_solve_perturbed_ffi", "lapack", "perturbed_gtsv")
     add("cpu_lgamma_ffi", "functions", "lgamma")
     add("cpu_digamma_ffi", "functions", "digamma")
-    for opcode in _LIBRARY_OPS:
+    for opcode in LIBRARY_OPS:
         add(_target(opcode), "functions", opcode.replace("-", "_"))
 
 
 def call_libraries(module: hlo.Module) -> None:
     """Turn fft, cholesky, triangular-solve and the random state into custom calls."""
     for inst in module.post_order():
-        if inst.opcode in _LIBRARY_OPS:
+        if inst.opcode in LIBRARY_OPS:
             settings = {name: inst.attr(name) for name in hlo.OPS[inst.opcode].attributes}
             call = hlo.custom_call(
                 _target(inst.opcode),

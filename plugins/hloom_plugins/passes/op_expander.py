@@ -25,18 +25,33 @@ def hloom_add_passes(passes: hloom.Passes) -> None:
 def hloom_add_custom_calls(calls: hloom.CustomCalls) -> None:
     for target in _PLACEMENT_HINTS:
         calls.add(target, lambda inst, x: x)
+    calls.add(
+        "TopK",
+        lambda inst, x: hloom.evaluate(_top_k(inst, inst.operands[0]), x),
+        reference_only=True,
+    )
 
 
 def expand_ops(module: hlo.Module) -> None:
     """Expand batch norm, map, random numbers and asynchronous copies; drop placement hints."""
     for inst in module.post_order():
-        if inst.opcode in _EXPANSIONS and (expansion := _EXPANSIONS[inst.opcode](inst)):
+        if inst.opcode in EXPANSIONS and (expansion := EXPANSIONS[inst.opcode](inst)):
             inst.replace_with(stand_in(expansion, inst))
 
 
-def _placement_hint(inst: Instruction) -> Instruction | None:
-    is_hint = inst.attr("custom_call_target") in _PLACEMENT_HINTS and len(inst.operands) == 1
-    return inst.operands[0] if is_hint else None
+def _custom_call(inst: Instruction) -> Instruction | None:
+    target = inst.attr("custom_call_target")
+    if len(inst.operands) != 1:
+        return None
+    if target == "TopK":
+        return _top_k(inst, inst.operands[0])
+    return inst.operands[0] if target in _PLACEMENT_HINTS else None
+
+
+def _top_k(call: Instruction, x: Instruction) -> Instruction:
+    """XLA's own passes leave this call in place of a `topk`."""
+    _, values = next(call.shape.leaves())
+    return hlo.make("topk", x, k=values.dims[-1] if values.dims else 0)
 
 
 def _copy_start(inst: Instruction) -> Instruction:
@@ -96,7 +111,7 @@ class _BatchNorm:
         return self.sum(x) / math.prod(self._dims[d] for d in self._others)
 
     def inverse_deviation(self, variance: Term) -> Term:
-        return (variance + self._inst.attr("epsilon")).apply("rsqrt")
+        return (variance + float(self._inst.attr("epsilon"))).apply("rsqrt")
 
     def normalized(self, x: Term, scale: Term, offset: Term, mean: Term, variance: Term) -> Term:
         factor = scale * self.inverse_deviation(variance)
@@ -141,14 +156,14 @@ def _random(inst: Instruction) -> Instruction:
     return hlo.expand_rng(inst, list(inst.operands))
 
 
-_EXPANSIONS: dict[str, Callable[[Instruction], Instruction | None]] = {
+EXPANSIONS: dict[str, Callable[[Instruction], Instruction | None]] = {
     "batch-norm-grad": _batch_norm_gradient,
     "batch-norm-inference": _batch_norm_inference,
     "batch-norm-training": _batch_norm_training,
     "bitcast-convert": _packed_bits,
     "copy-done": lambda inst: hlo.get_tuple_element(inst.operands[0], 0),
     "copy-start": _copy_start,
-    "custom-call": _placement_hint,
+    "custom-call": _custom_call,
     "domain": lambda inst: inst.operands[0],
     "get-dimension-size": _dimension_size,
     "map": _map,

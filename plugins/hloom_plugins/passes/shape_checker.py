@@ -21,8 +21,9 @@ def check_shapes(module: hlo.Module) -> None:
         if inst.shape not in seen:
             seen.add(inst.shape)
             _check(inst.shape, inst.name)
-        if inst.opcode == "bitcast" and inst.dtype.bits != inst.operands[0].dtype.bits:
-            if min(inst.dtype.bits, inst.operands[0].dtype.bits) < 8:
+        if inst.opcode == "bitcast":
+            narrow, wide = sorted(x.dtype.bits for x in (inst, *inst.operands))
+            if narrow < min(wide, 8):
                 raise hloom.UnsupportedError(f"cannot compile {inst.name}: it reads packed bits")
     if module.entry_layout:
         for shape in (*module.entry_layout.parameters, module.entry_layout.result):

@@ -17,5 +17,5 @@ def generate(inst: hlo.Instruction, *operands: Array) -> Any:
 
 
 @op("rng-get-and-update-state")
-def get_and_update_state(inst: hlo.Instruction) -> Array:
+def get_and_update_state(inst: hlo.Instruction) -> Any:
     return advance_rng_state(inst.attr("delta"))

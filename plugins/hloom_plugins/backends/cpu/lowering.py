@@ -13,6 +13,7 @@ from hloom_plugins.backends.cpu.kernels import loops, products, scans, sorting, 
 from hloom_plugins.backends.cpu.machine import Machine
 from hloom_plugins.backends.cpu.site import Site
 from hloom_plugins.convolution import ConvCall
+from hloom_plugins.passes.remedies import remedy
 
 _GENERATORS: tuple[Callable[[Site], bool], ...] = (
     updates.dynamic_update,
@@ -70,7 +71,7 @@ class Lowering:
         if inst.opcode != "fusion":
             target = inst.attrs.get("custom_call_target")
             what = f"the custom call '{target}'" if target else f"{inst.opcode} on these operands"
-            raise hloom.UnsupportedError(f"there is no kernel for {what}")
+            raise hloom.UnsupportedError(f"there is no kernel for {what}{remedy(inst)}")
 
 
 def _alone(inst: hlo.Instruction) -> hlo.Computation:

@@ -220,7 +220,6 @@ class Program:
         """Never called: XLA only insists that what it holds is callable."""
 
 
-@ctypes.CFUNCTYPE(ctypes.c_void_p, _CREATE_ERROR, ctypes.c_void_p)
 def _report_failure(create_error: Any, frame: int) -> Any:
     """Hand XLA the error that a custom call has left on this thread."""
     error = runtime.take_failure()
@@ -229,12 +228,15 @@ def _report_failure(create_error: Any, frame: int) -> Any:
     )
 
 
+_REPORT = ctypes.CFUNCTYPE(ctypes.c_void_p, _CREATE_ERROR, ctypes.c_void_p)(_report_failure)
+
+
 @functools.cache
 def _table() -> ctypes.Array[_Slot]:
     """Register the handler, and return its table."""
     library = native.load(_HANDLER).kept_forever()
     report = ctypes.c_void_p.from_address(library.address("report"))
-    report.value = ctypes.cast(_report_failure, ctypes.c_void_p).value
+    report.value = ctypes.cast(_REPORT, ctypes.c_void_p).value
     for platform, name in ("cpu", "cpu"), ("cuda", "CUDA"):  # The second waits for JAX's plugin.
         jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library.address(platform)), name)
     return (_Slot * SLOTS).from_address(library.address("table"))

@@ -103,7 +103,8 @@ def _grown(x: Term, exponent: Term, share: float = 1) -> Term:
 
 def exp(z: Complex) -> Complex:
     size, turn = z.re.apply("exponential"), Complex(z.im.apply("cosine"), z.im.apply("sine"))
-    result = _where(size.equals(INF), *(_grown(x, z.re) for x in turn), _scaled(turn, size))
+    huge = Complex(_grown(turn.re, z.re), _grown(turn.im, z.re))
+    result = _where(size.equals(INF), *huge, _scaled(turn, size))
     result = _where(z.re.equals(-INF), 0, 0, result)
     return Complex(result.re, z.im.equals(0).select(z.im, result.im))
 

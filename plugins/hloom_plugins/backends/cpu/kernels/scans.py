@@ -32,9 +32,8 @@ def generate(site: Site) -> bool:
             scanner = _Scanner(frame, rows, found.backwards)
             for number in own_share(frame, tasks, rows.count):
                 scanner.scan(Row(number, ZERO), ZERO, rows.length, scanner.initial)
-    for number, (_, shape) in enumerate(root.shape.leaves()):
-        if shape == root.operands[number].shape:
-            site.overwrites.add((number, number))
+    pairs = zip(root.shape.leaves(), root.operands, strict=False)
+    site.overwrites.update((i, i) for i, ((_, shape), x) in enumerate(pairs) if shape == x.shape)
     return True
 
 

@@ -16,19 +16,19 @@ _LONGEST = 512  # Any more would not stay in the first-level cache.
 
 
 class _Stage(NamedTuple):
-    """Compares i with i + distance, for the first `count` places i where i & bit == wanted."""
+    """Compares i with i + distance, for the first `pairs` places i where i & bit == wanted."""
 
     bit: int
     wanted: int
     distance: int
-    count: int
+    pairs: int
 
 
 def estimate(sorting: Sorting) -> float:
     rows = sorting.rows
     if rows.length > _LONGEST:
         return math.inf
-    exchanges = sum(stage.count for stage in _stages(rows.length))
+    exchanges = sum(stage.pairs for stage in _stages(rows.length))
     moves = rows.count * (rows.length + sorting.kept)
     return sorting.groups * exchanges * (sorting.order.cycles + 2) + 2 * moves
 
@@ -43,8 +43,8 @@ def generate(sorting: Sorting) -> None:
         with k.loop(length) as place:
             items[place * width + lanes(width)] = sorting.item(frame, row, place)
         with k.loop(len(stages)) as stage:
-            bit, wanted, distance, count = (numbers[stage * 4 + i].to(DType.S64) for i in range(4))
-            with k.loop(k.bind(count, 0, length)) as step:
+            bit, wanted, distance, pairs = (numbers[stage * 4 + i].to(DType.S64) for i in range(4))
+            with k.loop(k.bind(pairs, 0, length)) as step:
                 first = k.value(step) + (k.value(step) & -bit) + wanted
                 low = k.bind(first, 0, length) * width + lanes(width)
                 high = low + k.bind(distance, 0, length) * width
@@ -59,5 +59,5 @@ def _stages(length: int) -> Iterator[_Stage]:
         bit = 1 << level
         merges = [(bit, (1 << above) - bit) for above in range(levels - 1, level, -1)]
         for wanted, distance in [(0, bit), *merges]:
-            pairs, rest = divmod(length - distance, 2 * bit)
-            yield _Stage(bit, wanted, distance, pairs * bit + min(max(rest - wanted, 0), bit))
+            periods, rest = divmod(length - distance, 2 * bit)
+            yield _Stage(bit, wanted, distance, periods * bit + min(max(rest - wanted, 0), bit))
