@@ -108,3 +108,15 @@ def test_odd_names_stay_text_in_generated_code(checked):
     module.name = module.entry.root.name = 'é"\\\n@%{}\0' + os.sep
     program = hloom.compile(module, flags={"xla_disable_all_hlo_passes": True})
     assert program(np.zeros(9, np.float32)).tolist() == [0] * 9
+
+
+def test_f16_works_without_the_instructions_that_convert_it():
+    module = hloom.parse("""ENTRY main {
+      x = f16[65536] parameter(0)
+      y = f16[65536] parameter(1)
+      ROOT z = multiply(x, y)
+    }""")
+    x = np.arange(65536, dtype=np.uint16).view(np.float16)
+    y = np.random.default_rng(0).normal(size=65536).astype(np.float16)
+    program = hloom.compile(module, flags={"xla_cpu_max_isa": "SSE4_2"})
+    np.testing.assert_array_equal(program(x, y), hloom.evaluate(module, x, y))

@@ -6,7 +6,7 @@ import hloom
 from hloom import hlo, runtime
 from hloom.codegen import native
 from hloom.codegen.kernel import Code
-from hloom_plugins.backends.cpu import glue, pool
+from hloom_plugins.backends.cpu import glue, halves, pool
 from hloom_plugins.backends.cpu.executable import CpuExecutable
 from hloom_plugins.backends.cpu.guards import GuardedExecutable
 from hloom_plugins.backends.cpu.image import Image, Prepared
@@ -25,6 +25,7 @@ def compile_module(compilation: hloom.Compilation) -> CpuExecutable:
     )
     kind = ProfiledProgram if flags.xla_hlo_profile else Program
     program = kind(code, machine, plan, flush=flags.xla_cpu_ftz)
+    halves.define_conversions(code, machine.target)
     text = str(code)
     compilation.emit("ll", text)
     options = flags.xla_cpu_llvm_opt_level, flags.xla_cpu_llvm_cl_opts
