@@ -196,6 +196,11 @@ class Graph:
         self.bounds.known[y] = SMALL
         return y
 
+    def finite(self, x: Instruction) -> Instruction:
+        if not (x.dtype.is_float and self.style.odd_values):
+            return x
+        return hlo.select(hlo.make("is-finite", x), x, hlo.zeros_like(x))
+
     def tame(self, x: Instruction) -> Instruction:
         """As `small`, but only for floats."""
         return self.small(x) if x.dtype.is_float else x

@@ -52,9 +52,10 @@ def convolution(g: Graph, x: Instruction) -> Instruction | None:
     sizes = [features // groups, filters, *(w.size for w in window)]
     if math.prod(sizes) * batch * math.prod(image) > _MOST_PRODUCTS:
         return None
+    weights = g.tame(g.like([n for _, n in sorted(zip(kernel, sizes, strict=True))], x.dtype))
     y = hlo.convolution(
         g.tame(x),
-        g.tame(g.like([n for _, n in sorted(zip(kernel, sizes, strict=True))], x.dtype)),
+        g.finite(weights),  # Padding times an infinity may be 0 or NaN.
         window,
         hlo.ConvDims(*_split(inputs), *_split(kernel), *_split(outputs)),
         feature_group_count=groups,

@@ -62,7 +62,7 @@ def argmax(g: Graph, x: Instruction) -> Instruction:
     axis = g.rng.randrange(x.shape.rank)
     both = hlo.make(
         "reduce",
-        hlo.select(hlo.compare(x, x, "EQ"), x, hlo.zeros_like(x)),
+        g.finite(x),
         hlo.iota(Shape.array(DType.S32, x.shape.dims), axis),
         _identity("maximum", x.dtype),
         _identity("minimum", DType.S32),
@@ -110,7 +110,7 @@ def select_and_scatter(g: Graph, x: Instruction) -> Instruction:
     a, b = _scalars(x.dtype, x.dtype)
     return hlo.make(
         "select-and-scatter",
-        x,
+        g.finite(x),  # Among NaNs, the choice would depend on the order of comparing.
         source,
         _identity("add", x.dtype),
         window=window,
