@@ -21,7 +21,7 @@ REARRANGEMENTS = frozenset({"reshape", "transpose", "bitcast", "copy", "reverse"
 VIEWS = REARRANGEMENTS | {"broadcast", "slice"}
 """Ops whose every element is one element of their operand, at a place known when compiling."""
 
-_TINY_PRODUCT = 1024
+_TINY_PRODUCT, _SHALLOW_PRODUCT = 1024, 3
 
 
 class Bound(NamedTuple):
@@ -88,8 +88,15 @@ def is_product(inst: hlo.Instruction) -> bool:
         return True
     if inst.opcode != "dot":
         return False
-    work = inst.shape.size * math.prod(inner_extents(inst))
-    return work > _TINY_PRODUCT and work > min(x.shape.size for x in inst.operands)
+    depth = math.prod(inner_extents(inst))
+    work = inst.shape.size * depth
+    if work <= _TINY_PRODUCT or depth <= _SHALLOW_PRODUCT:
+        return False
+    # A matrix that is used once is best summed along its rows, if that is how it lies.
+    return not any(
+        x.shape.size == work and _minor_dim(x.shape) in inst.attr(f"{side}_contracting_dims")
+        for side, x in zip(("lhs", "rhs"), inst.operands, strict=True)
+    )
 
 
 def result_dims(inst: hlo.Instruction) -> tuple[int, ...]:
@@ -213,6 +220,10 @@ def _checked(
 ) -> Read:
     bounds = [*(Bound(position[d], x.shape.dims[d]) for d in dims), *more]
     return Read(x, tuple(position), tuple(b for b in bounds if not b.always_holds))
+
+
+def _minor_dim(shape: hlo.Shape) -> int:
+    return next(d for d in shape.layout if shape.dims[d] > 1)
 
 
 def _reduced_dims(inst: hlo.Instruction) -> list[int]:

@@ -120,9 +120,9 @@ def _immortal(thing: T) -> T:
     return thing
 
 
-def load(code: object) -> Library:
+def load(code: object, opt_level: int = 1) -> Library:
     """Compile IR for this machine and load it."""
-    return Library(compile_object(code, host()))
+    return Library(compile_object(code, host(), opt_level))
 
 
 @functools.cache

@@ -26,7 +26,7 @@ class TeamAccesses(Accesses):
         return None
 
     def is_parallel(self, rows: int, work: int) -> bool:
-        is_whole = rows >= self.shape.size  # Then the reduction alone would have no more rows.
+        is_whole = rows >= self.shape.size and not self.inner  # Alone, it would have no more rows.
         return (
             is_whole or rows >= _FEWEST_ROWS or max(work, self.shape.size) <= rows * _TEAM_ELEMENTS
         )

@@ -5,7 +5,7 @@ from hloom.runtime.callbacks import HostCall, leave_failure, take_failure
 from hloom.runtime.executable import Executable, Image, NativeEntry, Timing
 from hloom.runtime.planner import Plan, plan
 from hloom.runtime.rng_state import advance_rng_state
-from hloom.runtime.steps import Branch, Buffer, Copy, Loop, Needs, Run, Step, walk
+from hloom.runtime.steps import Branch, Buffer, Copy, Loop, Needs, Prepare, Run, Step, walk
 
 __all__ = [
     "Branch",
@@ -18,6 +18,7 @@ __all__ = [
     "NativeEntry",
     "Needs",
     "Plan",
+    "Prepare",
     "Run",
     "Step",
     "Timing",

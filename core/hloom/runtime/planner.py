@@ -18,10 +18,11 @@ from hloom import hlo
 from hloom.errors import UnsupportedError
 from hloom.runtime.arena import lay_out
 from hloom.runtime.schedule import schedule
-from hloom.runtime.steps import Branch, Buffer, Copy, Loop, Needs, Run, Step, walk
+from hloom.runtime.steps import Branch, Buffer, Copy, Loop, Needs, Prepare, Run, Step, walk
 
 Describe = Callable[[hlo.Instruction, list[bool]], Needs | None]
-"""Asks a back end for an instruction's kernel, telling it which operands are constants.
+"""Asks a back end for an instruction's kernel, telling it which operands are *fixed*: constants,
+and what the enclosing loop never changes.
 
 The answer None means: run the computation that the instruction calls.
 """
@@ -82,6 +83,15 @@ class _Block:
     steps: list[Step] = attrs.Factory(list)
     own: set[Buffer] = attrs.Factory(set)
     """The buffers whose values nothing outside this block can see afterwards."""
+    outer: _Block | None = None
+    invariants: set[Buffer] = attrs.Factory(set)
+    """For a loop's body: what is the same in every round, and already so in `outer`."""
+
+    def outside_loops_that_keep(self, buffer: Buffer) -> _Block:
+        block = self
+        while block.outer and buffer in block.invariants:
+            block = block.outer
+        return block
 
     def fresh(self, shape: hlo.Shape) -> _Value:
         value = _fresh(shape)
@@ -145,16 +155,27 @@ class _Planner:
         if not inst.shape.size and not inst.has_side_effects:
             return results
         inputs = [array for operand in operands for array in operand]
-        needs = self._describe(inst, [array.buffer.kind == "constant" for array in inputs])
+        homes = [block.outside_loops_that_keep(array.buffer) for array in inputs]
+        are_constant = [array.buffer.kind == "constant" for array in inputs]
+        fixed = [
+            home is not block or known for home, known in zip(homes, are_constant, strict=True)
+        ]
+        needs = self._describe(inst, fixed)
         if needs is None:
             return self.inline(block, inst.called_computations[0], operands)
         for result, updated in zip(results, needs.updates, strict=False):
             (current,) = self._laid_out(block, [inputs[updated]], result.shape)
             block.steps.append(Copy(current.buffer, result.buffer))
             inputs[updated] = result
-        block.steps.append(
-            Run(inst, _buffers(inputs), _buffers(results), Buffer(needs.scratch), needs)
-        )
+        run = Run(inst, _buffers(inputs), _buffers(results), Buffer(needs.scratch), needs)
+        if needs.prepared:
+            source = needs.prepared_from
+            run.prepared = Buffer(
+                needs.prepared, "constant" if are_constant[source] else "temporary"
+            )
+            if not are_constant[source]:
+                homes[source].steps.append(Prepare(run, run.operands[source], run.prepared))
+        block.steps.append(run)
         return results
 
     def _reinterpreted(self, block: _Block, value: _Value, shape: hlo.Shape) -> _Value:
@@ -191,7 +212,8 @@ class _Planner:
         condition = _Block()
         predicate = _fresh(hlo.Shape.array(hlo.DType.PRED))
         self.deliver(condition, self.inline(condition, inst.attr("condition"), [state]), predicate)
-        body = _Block(own={state[i].buffer for i in changing})
+        own = {state[i].buffer for i in changing}
+        body = _Block(own=own, outer=block, invariants=set(_buffers(state)) - own)
         following = self.inline(body, inst.attr("body"), [state])
         self.deliver(body, [following[i] for i in changing], [state[i] for i in changing])
         block.steps.append(Loop(condition.steps, predicate[0].buffer, body.steps, inst))
@@ -273,7 +295,7 @@ class _Planner:
                 case Run():
                     step.operands = list(map(self._find, step.operands))
                     step.results = list(map(self._find, step.results))
-                case Copy():
+                case Copy() | Prepare():
                     step.source, step.target = map(self._find, step.buffers())
                 case Loop():
                     step.predicate = self._find(step.predicate)

@@ -38,6 +38,9 @@ class Needs:
     """For each result, the operand whose value the result must hold when the kernel starts."""
     overwrites: frozenset[tuple[int, int]] = frozenset()
     """Pairs (operand, result) that may share a buffer."""
+    prepared: int = 0
+    """Bytes that it derives ahead of time from one fixed operand, such as packed weights."""
+    prepared_from: int = 0
 
 
 @attrs.define(eq=False)
@@ -49,9 +52,24 @@ class Run:
     results: list[Buffer]
     scratch: Buffer
     needs: Needs
+    prepared: Buffer | None = None
+    """A constant if it is derived from one. The back end then fills it when it loads."""
 
     def buffers(self) -> list[Buffer]:
-        return [*self.operands, *self.results, self.scratch]
+        prepared = [self.prepared] if self.prepared else []
+        return [*self.operands, *self.results, self.scratch, *prepared]
+
+
+@attrs.define(eq=False)
+class Prepare:
+    """Fill the `prepared` buffer of a run in a loop, from an operand that the loop never changes."""
+
+    run: Run
+    source: Buffer
+    target: Buffer
+
+    def buffers(self) -> list[Buffer]:
+        return [self.source, self.target]
 
 
 @attrs.define(eq=False)
@@ -89,7 +107,7 @@ class Branch:
         return [self.selector, *inside]
 
 
-Step = Run | Copy | Loop | Branch
+Step = Run | Prepare | Copy | Loop | Branch
 
 
 def blocks(step: Step) -> list[list[Step]]:

@@ -6,6 +6,7 @@ import math
 
 import hloom
 from hloom import hlo
+from hloom.codegen import indexing
 
 _IDENTITIES = {"add": -0.0, "multiply": 1}
 _IDEMPOTENT = ("maximum", "minimum", "and", "or")
@@ -30,47 +31,57 @@ def hloom_add_passes(passes: hloom.Passes) -> None:
 
 def split_reductions(module: hlo.Module, flags: hloom.Flags) -> None:
     """Cut reductions along outer dimensions into blocks, which threads can share."""
+    smallest = _FEWEST_BLOCKS * flags.reduction_block_size
     for computation in module.executed_computations:
         for inst in computation.post_order():
+            if inst.opcode not in ("reduce", "dot") or inst.operands[0].shape.size < smallest:
+                continue
             # Narrow floats are summed in f32, and storing the blocks' sums would round them.
-            if (
-                inst.opcode == "reduce"
-                and inst.shape.is_array
-                and (inst.dtype.bits >= 32 or not inst.dtype.is_float)
-            ):
-                _split(inst, flags.reduction_block_size)
+            if inst.shape.is_array and (inst.dtype.bits >= 32 or inst.dtype.is_integer):
+                reduce = inst if inst.opcode == "reduce" else _as_reduce(inst)
+                if reduce and (split := _split(reduce, flags.reduction_block_size)):
+                    inst.replace_with(split)
 
 
-def _split(reduce: hlo.Instruction, block_size: int) -> None:
+def _as_reduce(dot: hlo.Instruction) -> hlo.Instruction | None:
+    """Spell out an inner product."""
+    x, y = dot.operands
+    summed = dot.attr("lhs_contracting_dims")
+    is_inner = not dot.shape.rank and summed == dot.attr("rhs_contracting_dims")
+    if not is_inner or not x.dtype is y.dtype is dot.dtype or indexing.is_product(dot):
+        return None
+    return hlo.reduce(hlo.multiply(x, y), hlo.constant(0, dot.dtype), sorted(summed), "add")
+
+
+def _split(reduce: hlo.Instruction, block_size: int) -> hlo.Instruction | None:
     (x, initial), reducer = reduce.operands, reduce.attr("to_apply")
     opcode = reducer.root.opcode if set(reducer.root.operands) == set(reducer.parameters) else None
-    if opcode not in (*_IDENTITIES, *_IDEMPOTENT):
-        return
     order = x.shape.layout[::-1]
     dims = [x.shape.dims[d] for d in order]
-    reduced = [d in reduce.attr("dimensions") for d in order]
-    outer = next((i for i, size in enumerate(dims) if size > 1 and not reduced[i]), len(dims))
-    # What few rows lie outside the first reduced dimension do not keep threads busy.
-    if x.shape.size < _FEWEST_BLOCKS * block_size or not any(reduced[:outer]):
-        return
+    is_reduced = [d in reduce.attr("dimensions") for d in order]
+    outer = next((i for i, size in enumerate(dims) if size > 1 and not is_reduced[i]), len(dims))
     length = math.prod(dims[:outer])
-    steps = max(
-        block_size * length // x.shape.size,
-        _FEWEST_STEPS * length * reduce.shape.size // x.shape.size,
-        1,
-    )
-    divisors = (
-        n for n in range(steps, min(8 * steps, length // _FEWEST_BLOCKS) + 1) if length % n == 0
-    )
-    if (steps := next(divisors, 0)) == 0:
-        return
+    block = max(block_size, _FEWEST_STEPS * reduce.shape.size)
+    fewest = -(-block * length // x.shape.size)
+    if opcode not in (*_IDENTITIES, *_IDEMPOTENT) or length < _FEWEST_BLOCKS * fewest:
+        return None
+    # Blocks that divide the length leave no remainder, which would need a kernel of its own.
+    lengths = range(fewest, min(8 * fewest, length // _FEWEST_BLOCKS) + 1)
+    steps = next((n for n in lengths if length % n == 0), fewest)
 
-    blocked = [length // steps, steps, *dims[outer:]]
-    inner = [1, *(i + 2 for i, is_reduced in enumerate(reduced[outer:]) if is_reduced)]
+    inner = [i for i, flag in enumerate(is_reduced[outer:], 1) if flag]
     start = hlo.constant(_IDENTITIES[opcode], x.dtype) if opcode in _IDENTITIES else initial
-    blocks = hlo.reduce(hlo.bitcast(x, hlo.Shape.array(x.dtype, blocked)), start, inner, reducer)
-    total = hlo.reduce(blocks, initial, [0], reducer)
+    rows = hlo.bitcast(x, hlo.Shape.array(x.dtype, [length, *dims[outer:]]))
+    whole, others = length - length % steps, [(0, size) for size in dims[outer:]]
+    head = rows if whole == length else hlo.slice(rows, [(0, whole), *others])
+    blocks = hlo.bitcast(head, hlo.Shape.array(x.dtype, [whole // steps, steps, *dims[outer:]]))
+    partials = hlo.reduce(blocks, start, [1, *(i + 1 for i in inner)], reducer)
+    total = hlo.reduce(partials, initial, [0], reducer)
+    if whole < length:
+        rest = hlo.slice(rows, [(whole, length), *others])
+        total = hlo.make(opcode, total, hlo.reduce(rest, start, [0, *inner], reducer))
+
     kept = [d for d in order if d not in reduce.attr("dimensions")]
-    squeezed = hlo.reshape(total, [x.shape.dims[d] for d in kept])
+    total = hlo.reshape(total, [x.shape.dims[d] for d in kept])
     back = [kept.index(d) for d in sorted(kept)]
-    reduce.replace_with(hlo.make("transpose", squeezed, shape=reduce.shape, dimensions=back))
+    return hlo.make("transpose", total, shape=reduce.shape, dimensions=back)

@@ -39,13 +39,13 @@ class Program:
             run.needs.kernel for run in runs if isinstance(run.needs.kernel, ExternalCall)
         ]
         self.prepared = {
-            run: runtime.Buffer(size, "constant")
+            run: run.prepared
             for run in launched
-            if (size := run.needs.kernel.sizes["prepared"])
+            if run.prepared and run.prepared.kind == "constant"
         }
         kinds = ("parameter", "result", "constant", "temporary")
         self.slots = sorted(
-            [*plan.buffers, *self.prepared.values(), *(call.entry for call in self.calls)],
+            [*plan.buffers, *(call.entry for call in self.calls)],
             key=lambda b: kinds.index(b.kind),
         )
         self._slot = {buffer: number for number, buffer in enumerate(self.slots)}
@@ -79,6 +79,9 @@ class Program:
             status = k.variable(k.constant(Status.OUT_OF_MEMORY, DType.S32))
             with k.when(slots.pointer.differs(null)):
                 _copy(k, slots.pointer, k.arguments[1], k.constant(8 * passed))
+                for slot, result in enumerate(self.slots[:passed]):
+                    if result.kind == "result" and self._has_huge_pages(result.size // 2):
+                        _ask_for_huge_pages(k, slots[slot], result.size)
                 mode = float_mode.read(k, target)
                 float_mode.write(k, target, float_mode.flushing(target, mode, flush=self._flush))
                 status.value = k.call(steps, slots.pointer, context.pointer, result=DType.S32)
@@ -86,15 +89,18 @@ class Program:
                 k.call("free", context.update_atomic("xchg", SPARE_ARENA, slots.pointer))
             k.finish(status.value)
 
+    def _has_huge_pages(self, size: int) -> bool:
+        return size >= _HUGE_PAGE and "linux" in self._machine.target.triple
+
     def _emit_new_arena(self, k: Kernel, context: Buffer) -> Value:
-        is_huge = self.arena_size >= _HUGE_PAGE and "linux" in self._machine.target.triple
+        is_huge = self._has_huge_pages(self.arena_size)
         alignment = _HUGE_PAGE if is_huge else runtime.aligned(1)
-        size = k.constant((self.arena_size // alignment + 1) * alignment)
-        arena = k.call("aligned_alloc", k.constant(alignment), size, result=POINTER)
+        size = (self.arena_size // alignment + 1) * alignment
+        arena = k.call("aligned_alloc", k.constant(alignment), k.constant(size), result=POINTER)
         slots, offsets = Buffer(arena, POINTER), Buffer(context.pointer, INDEX)
         with k.when(arena.differs(0)):
             if is_huge:
-                k.call("madvise", arena, size, k.constant(_MADV_HUGEPAGE, DType.S32))
+                _ask_for_huge_pages(k, arena, size)
             _copy(k, arena, context.address(FIRST_SLOT), k.constant(8 * self._fixed))
             with k.loop(self._fixed, len(self.slots)) as slot:
                 offset = offsets[slot + FIRST_SLOT] + self.temporaries_offset
@@ -108,6 +114,8 @@ class Program:
             match step:
                 case runtime.Run():
                     self._emit_run(k, step)
+                case runtime.Prepare():
+                    self._emit_run(k, step.run, preparing=True)
                 case runtime.Copy():
                     self._emit_copy(k, step)
                 case runtime.Loop():
@@ -143,7 +151,7 @@ class Program:
                 with k.when(call.emit(k, self._machine.target, addresses)):
                     self._status.value = k.constant(Status.CALL_FAILED, DType.S32)
             return
-        buffers = [*run.needs.kernel.buffers(run), self.prepared.get(run, run.scratch)]
+        buffers = [*run.needs.kernel.buffers(run), run.prepared or run.scratch]
         launches = [each for each in run.needs.kernel.launches if each.prepares == preparing]
         self._emit_launches(k, launches, buffers)
 
@@ -189,6 +197,13 @@ def _define_copy(code: Code, size: int, tasks: int) -> str:
         source, target = (Buffer(slot_address(k, i), DType.U8).address(start) for i in range(2))
         _copy(k, target, source, k.value(stop - start))
     return str(k.name)
+
+
+def _ask_for_huge_pages(k: Kernel, start: Value, size: int) -> None:
+    """Faulting fresh memory in by small pages can take longer than computing what goes there."""
+    first = k.wrap(k.builder.ptrtoint(start.ir, k.constant(0).ir.type), INDEX)
+    low, high = (first + _HUGE_PAGE - 1) & -_HUGE_PAGE, (first + size) & -_HUGE_PAGE
+    k.call("madvise", low, high - low, k.constant(_MADV_HUGEPAGE, DType.S32))
 
 
 def _copy(k: Kernel, target: Value, source: Value, size: Value) -> None:

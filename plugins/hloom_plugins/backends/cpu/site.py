@@ -28,7 +28,7 @@ class Launch(NamedTuple):
     tasks: int
     threads: int
     prepares: bool = False
-    """Whether it reads only constants, and so runs once, when the program is loaded."""
+    """Whether it reads only a constant, and so runs on loading, or before the enclosing loop."""
 
 
 class Region(NamedTuple):
@@ -52,9 +52,10 @@ class Site:
         self.name = re.sub(r"[^A-Za-z0-9_]", "_", name)[:60]
         self.results = body.root.operands if body.root.opcode == "tuple" else (body.root,)
         self.constants = {p for p, known in zip(body.parameters, constants, strict=True) if known}
-        """The parameters whose values never change."""
+        """The parameters that never change, or at least not within the enclosing loop."""
         self.launches: list[Launch] = []
         self.sizes: dict[Space, int] = {"scratch": 0, "panel": 0, "prepared": 0}
+        self.prepared_from = 0
         self.updates: tuple[int, ...] = ()
         self.overwrites: set[tuple[int, int]] = set()
 
@@ -67,7 +68,8 @@ class Site:
     def needs_given(self, scratch_bytes: int) -> runtime.Needs:
         """What to ask of the plan, if the instruction has so much scratch as an extra result."""
         scratch = self.sizes["scratch"] if scratch_bytes < self.sizes["scratch"] else 0
-        return runtime.Needs(self, scratch, self.updates, frozenset(self.overwrites))
+        sharing = self.updates, frozenset(self.overwrites)
+        return runtime.Needs(self, scratch, *sharing, self.sizes["prepared"], self.prepared_from)
 
     def buffers(self, run: runtime.Run) -> list[runtime.Buffer]:
         """The operands, the results and the scratch memory, as a `Frame` expects them."""
@@ -79,6 +81,11 @@ class Site:
         region = Region(space, self.sizes[space], dtype)
         self.sizes[space] += runtime.aligned(count * dtype.itemsize)
         return region
+
+    def reserve_prepared(self, source: hlo.Instruction, dtype: hlo.DType, count: int) -> Region:
+        """Room for what a preparing launch derives from one of the `constants`."""
+        self.prepared_from = source.attr("number")
+        return self.reserve("prepared", dtype, count)
 
     def allow_overwriting(self, accesses: Accesses, root: hlo.Instruction) -> None:
         """Let `root`, which is stored last, replace an operand that is read only at its position."""

@@ -92,7 +92,7 @@ class Planner:
             inst.opcode == "dynamic-update-slice" and inst.operands[1].shape.size < inst.shape.size
         )
         return (
-            len(group.members) < self._flags.fusion_size_limit
+            (len(group.members) < self._flags.fusion_size_limit or _is_splat(inst))
             and not (is_update or inst.shape.is_tuple)
             and group.admits(inst)
             and not (inst is group.update and self._depends_on(inst, group.root.operands[0]))
@@ -126,6 +126,13 @@ class Planner:
         first = min(groups, key=lambda group: group.time)
         is_in_time = all(self._time[user] > first.time for user in outsiders)
         return first if is_in_time and first.can_store(inst) else None
+
+
+def _is_splat(inst: hlo.Instruction) -> bool:
+    """These cost a kernel nothing, and much if they are left in memory."""
+    return inst.opcode == "constant" or (
+        inst.opcode == "broadcast" and inst.operands[0].shape.size == 1
+    )
 
 
 def _is_movable(inst: hlo.Instruction) -> bool:

@@ -23,7 +23,7 @@ _SHALLOWEST_BLOCK = 256
 _STREAMED_ROWS = 16  # Rows of an unpacked `b` that the hardware can prefetch at once.
 _WIDEST_STRIDE = 1024  # Bytes. Steps further apart than this keep evicting one another.
 _FETCHED_BYTES_PER_CYCLE = 16
-_CALL_CYCLES = 30
+_CALL_CYCLES, _TASK_CYCLES = 30, 400
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -150,14 +150,14 @@ def choose_blocking(machine: Machine, contraction: Contraction, *, constant_b: b
     b_stride = None if constant_b else _stride_of_b(contraction, tile, tiles)
     room = machine.cache_bytes // dtype.itemsize
     is_streamed = b_stride is not None and b_stride * dtype.itemsize > _WIDEST_STRIDE // 2
+    # Unless a tile's rows of `a` are contiguous, each step in depth takes a cache line.
+    deepest = _SHALLOWEST_BLOCK if run and run.stride > 1 else _DEEPEST_BLOCK
     taps = depth // run.length if run else 1
     tile_cycles = depth * tile.cycles + taps * tile.rows + _CALL_CYCLES + tile.size / tile.lanes * 2
 
     def blocking(row_blocks: int, column_blocks: int) -> Blocking | None:
         height, width = ceil_div(tiles, row_blocks), ceil_div(panels, column_blocks)
-        limit = (
-            _STREAMED_ROWS if is_streamed else min(room // (width * tile.columns), _DEEPEST_BLOCK)
-        )
+        limit = _STREAMED_ROWS if is_streamed else min(room // (width * tile.columns), deepest)
         if width > 1 and limit < min(depth, _SHALLOWEST_BLOCK) and not is_streamed:
             return None
         if limit < depth and height * width * tile.size > room:
@@ -168,7 +168,7 @@ def choose_blocking(machine: Machine, contraction: Contraction, *, constant_b: b
         )
         resumed = (ceil_div(depth, limit) - 1) * (_CALL_CYCLES + tile.size / tile.lanes * 2)
         task = height * width * (tile_cycles + resumed) + height * taps * 10
-        task += (a_bytes / max(taps, 1) ** 0.5 + b_bytes) / _FETCHED_BYTES_PER_CYCLE + 100
+        task += (a_bytes / max(taps, 1) ** 0.5 + b_bytes) / _FETCHED_BYTES_PER_CYCLE + _TASK_CYCLES
         cycles = machine.elapsed(batch * row_blocks * column_blocks, task)
         return Blocking(contraction, tile, run, b_stride, row_blocks, column_blocks, limit, cycles)
 

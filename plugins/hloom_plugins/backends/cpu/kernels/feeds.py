@@ -125,12 +125,13 @@ class PackedByTask(Panels):
 
 
 class PackedOnce(Panels):
-    """A constant, packed when the program is loaded."""
+    """A constant, or what a loop never changes."""
 
     def __init__(self, site: Site, epilogue: Epilogue, blocking: Blocking) -> None:
         super().__init__(site, epilogue, blocking)
+        source = locate(self._contraction.b(ZERO, ZERO, ZERO)).source
         count, depth = blocking.batches * blocking.panels, blocking.depth
-        self._region = site.reserve("prepared", self._tile.dtype, count * depth * self.stride)
+        self._region = site.reserve_prepared(source, self._tile.dtype, count * depth * self.stride)
         with site.launch(count, prepares=True) as frame:
             batch, panel = divmod(frame.task, blocking.panels)
             block = blocking.block(frame.k, batch, ZERO)

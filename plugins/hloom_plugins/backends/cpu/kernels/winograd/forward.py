@@ -87,7 +87,8 @@ def _plan(
 
 def generate(side: int, site: Site, epilogue: Epilogue) -> None:
     conv = epilogue.product
-    is_constant = source_of(conv.operands[1]) in site.constants
+    source = source_of(conv.operands[1])
+    is_constant = source in site.constants
     plan = _plan(side, site.machine, conv, is_constant)
     assert plan is not None
     tile, grid, row_blocks, column_blocks, cost = plan
@@ -105,9 +106,10 @@ def generate(side: int, site: Site, epilogue: Epilogue) -> None:
     sums = site.reserve("panel", tile.dtype, entries * sums_pitch)
     is_shared = is_constant or row_blocks > 1
     if is_shared:
-        filters = site.reserve(
-            "prepared" if is_constant else "scratch", tile.dtype, panels * panel_size
-        )
+        if is_constant:
+            filters = site.reserve_prepared(source, tile.dtype, panels * panel_size)
+        else:
+            filters = site.reserve("scratch", tile.dtype, panels * panel_size)
         with site.launch(panels, prepares=is_constant) as frame:
             target = frame[filters].shifted(frame.task * panel_size)
             _transform_filter(side, frame, epilogue, tile, frame.task, target)

@@ -74,14 +74,16 @@ def matrices(outputs: int) -> tuple[Transform, Transform, Transform]:
     """B', G and A: what takes inputs, filters and output gradients to the transformed space."""
     points = [0.0, *(sign * p for p in _POINTS[outputs] for sign in (1, -1))]
     others = [[q for q in points if q != p] for p in points]
-    expand = np.polynomial.polynomial.polyfromroots
+
+    def expand(roots: Sequence[float]) -> list[float]:
+        return list(np.poly(roots)[::-1])  # numpy.polynomial is slow to import.
 
     def powers(count: int, scales: Sequence[float]) -> Transform:
         finite = [[p**i / s for i in range(count)] for p, s in zip(points, scales, strict=True)]
         return Transform([*finite, [0] * (count - 1) + [1]])
 
     products = [np.prod([p - q for q in rest]) for p, rest in zip(points, others, strict=True)]
-    data = Transform([*([*expand(rest), 0] for rest in others), list(expand(points))])
+    data = Transform([*([*expand(rest), 0] for rest in others), expand(points)])
     return data, powers(TAPS, products), powers(outputs, [1] * len(points))
 
 
