@@ -1,7 +1,11 @@
 """The buffer plan reuses memory, and copies only where values would otherwise be lost."""
 
+import re
+
+import numpy as np
 import pytest
 
+import hloom
 from hloom import runtime
 
 UNFUSED = {"xla_disable_hlo_passes": ["fusion"]}
@@ -119,3 +123,46 @@ def test_control_dependencies_order_the_kernels(checked, kernels):
           ROOT y = add(sine, cosine)
         }}""")
         assert [inst.opcode for inst in kernels(program)] == [first, second, "add"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("a = f32[] note(x)\n unused = negate(a)\n ROOT y = negate(x)", ["a"]),
+        (
+            "long = sine(x)\n longer = sine(long)\n longest = sine(longer)\n a = f32[] note(x)\n"
+            "b = f32[] note(), control-predecessors={a}\n ROOT y = add(longest, b)",
+            ["a", "b"],
+        ),
+    ],
+    ids=["read only by dead code", "ordered only by a control dependency"],
+)
+def test_side_effects_happen_in_order(make_plugin, lines, expected):
+    def note(inst, *_):
+        seen.append(inst.name)
+        return np.float32(0)
+
+    seen = []
+    plugin = make_plugin(hloom_add_custom_calls=lambda calls: calls.add("note", note))
+    call = r'custom-call\1, custom_call_target="note", custom_call_has_side_effect=true'
+    lines = re.sub(r"note(\(x?\))", call, lines)
+    module = hloom.parse(f"ENTRY main {{\n x = f32[] parameter(0)\n{lines}\n}}")
+    hloom.compile(module, flags={"xla_disable_all_hlo_passes": True}, plugins=[plugin])(1.0)
+    assert seen == expected
+
+
+def test_select_and_scatter_breaks_ties_alike_in_any_layout(checked):
+    checked(
+        """at_least {
+          a = f32[] parameter(0)
+          b = f32[] parameter(1)
+          ROOT c = compare(a, b), direction=GE
+        }
+        ENTRY main {
+          x = f32[2,2] constant({{0, 1}, {1, 0}})
+          source = f32[1,1] parameter(0)
+          zero = f32[] constant(0)
+          ROOT y = f32[2,2]{0,1} select-and-scatter(x, source, zero), window={size=2x2}, select=at_least, scatter=add
+        }""",
+        xla_disable_all_hlo_passes=True,
+    )

@@ -72,6 +72,8 @@ class Accesses:
         self.bounds: list[tuple[hlo.Instruction, indexing.Bound]] = []
         self.inner: dict[hlo.Instruction, tuple[Counter, ...]] = {}
         self.stages: dict[hlo.Instruction, Stage] = {}
+        self.lane_by_lane: set[hlo.Instruction] = set()
+        """The reductions that a back end wants vectorized along their rows even under a vector."""
         self._staged_bytes = 0
         for root in roots:
             self.positions[root][self.position] = None

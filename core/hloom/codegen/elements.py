@@ -10,16 +10,18 @@ from typing import NamedTuple
 from hloom import hlo
 from hloom.codegen import elementwise, indexing, reducers
 from hloom.codegen.accesses import Accesses, Counter
-from hloom.codegen.index import Index, Position, flatten
+from hloom.codegen.index import Index, Lane, Position, flatten
+from hloom.codegen.index import lanes as all_lanes
 from hloom.codegen.indexing import Bound, Read
 from hloom.codegen.kernel import INDEX, Kernel, Scope
-from hloom.codegen.loops import Nest
+from hloom.codegen.loops import Nest, vector_width
 from hloom.codegen.memory import Buffer, register_type
 from hloom.codegen.reducers import Reducer, Values
-from hloom.codegen.values import Value
+from hloom.codegen.values import Value, concatenate
 
 _ACCUMULATORS = 4  # Independent vectors that hide the latency of a reduction's operation.
 _LONGEST_UNROLLED = 9
+_TINY_WORK = 2000
 
 
 class Request(NamedTuple):
@@ -139,7 +141,8 @@ class Elements:
             values = [self._iota(position[inst.attr("iota_dimension")], inst.dtype)]
         elif inst.opcode in indexing.REDUCTIONS:
             with k.within(k.earliest(*position, guard)):
-                values = yield from self._reduce(request)
+                by_lane = inst in self._accesses.lane_by_lane and guard is None
+                values = yield from (self._lane_by_lane if by_lane else self._reduce)(request)
         else:
             values = yield from self._combine(request)
         self._store(request, values)
@@ -200,7 +203,8 @@ class Elements:
         if (inst, kept) not in self._stages or not k.sees(self._stages[inst, kept][1]):
             buffer = Buffer.on_stack(k, register_type(inst.dtype), math.prod(extents))
             nest = self._nest(counters)
-            max(reversed(nest.levels), key=lambda x: x.extent >= self._lanes).width = self._lanes
+            level = max(reversed(nest.levels), key=lambda x: x.extent >= self._lanes)
+            level.width = vector_width(level.extent, self._lanes, 2)
             with k.within(k.earliest(*kept)):
                 for row in nest.positions(k):
                     whole = indexing.place(len(position), dict(zip(free, row, strict=True)), kept)
@@ -209,6 +213,21 @@ class Elements:
                     )
                 self._stages[inst, kept] = buffer, k.scope
         return [self._stages[inst, kept][0][flatten([position[d] for d in free], extents)]]
+
+    def _lane_by_lane(self, request: Request) -> Steps:
+        """Reduce for one lane at a time, which leaves the vectors free to run along its row."""
+        k, (inst, position, _) = self._kernel, request
+        varying = {var for index in position for var in index.variables if var.lanes > 1}
+        if not varying or not all(isinstance(var, Lane) for var in varying):
+            return (yield from self._reduce(request))
+        count, types = _lanes(position), (register_type(s.dtype) for _, s in inst.shape.leaves())
+        results = [Buffer.on_stack(k, dtype, count) for dtype in types]
+        with k.loop(count) as lane:
+            own = tuple(index.substitute(dict.fromkeys(varying, lane)) for index in position)
+            values = yield from self._reduce(Request(inst, own))
+            for result, value in zip(results, values, strict=True):
+                result[lane] = value
+        return [result[all_lanes(count)] for result in results]
 
     def _reduce(self, request: Request) -> Steps:
         k, (inst, position, guard) = self._kernel, request
@@ -232,7 +251,7 @@ class Elements:
                 values: list[Value] = []
                 for read, otherwise in zip(reads, identity, strict=False):
                     values += yield from self._read(read, guard, otherwise)
-                so_far = reducer.absorb(so_far, values, width)
+                so_far = reducer.absorb(so_far, *_padded(values, width, identity, lanes))
             for total, value in zip(totals, so_far, strict=True):
                 total.value = value if counts is None else k.select(counts, value, total.value)
         results: Values = [total.value for total in totals]
@@ -250,7 +269,8 @@ class Elements:
             factors.append(elementwise.convert(value, total.dtype))
         if total.dtype.is_float and lanes == total.lanes:
             return [k.fma(factors[0], factors[1], total)]
-        return reducer.absorb([total], [elementwise.apply("multiply", *factors)], lanes)
+        product, zero = elementwise.apply("multiply", *factors), k.constant(-0.0, total.dtype)
+        return reducer.absorb([total], *_padded([product], lanes, [zero], total.lanes))
 
     def _reduction_nest(self, inst: hlo.Instruction, outer_lanes: int) -> tuple[Nest, int]:
         """Plan a reduction's loops, and say how many lanes its partial results have."""
@@ -261,15 +281,21 @@ class Elements:
         count = math.prod(level.extent for level in nest.levels)
         if outer_lanes > 1 or count < 4:
             for level in nest.levels:
-                level.unrolled = count <= _LONGEST_UNROLLED and len(self._accesses.inner) <= 2
+                level.unrolled = count <= _LONGEST_UNROLLED and self._may_unroll
             return nest, outer_lanes
         level = max(
             reversed(nest.levels),
             key=lambda x: (min(x.extent, self._lanes), sum(x.stride(i) == 1 for i in self._loads)),
         )
         vectors = min(max(level.extent // (2 * self._lanes), 1), _ACCUMULATORS)
-        level.width = min(level.extent, self._lanes * vectors)
+        level.width = min(_power_of_two(level.extent), self._lanes << vectors.bit_length() - 1)
+        level.unrolled = count <= 4 * level.width and self._may_unroll
         return nest, level.width
+
+    @functools.cached_property
+    def _may_unroll(self) -> bool:
+        """Unrolled reductions multiply the code of those nested in them."""
+        return len(self._accesses.inner) <= 2 or self._accesses.work() <= _TINY_WORK
 
     def _nest(self, counters: Sequence[Counter]) -> Nest:
         return Nest.merging(counters, self._simple_indices)
@@ -281,6 +307,19 @@ class Elements:
     @functools.cached_property
     def _simple_indices(self) -> list[Index]:
         return [*self._loads, *self._accesses.landmarks()]
+
+
+def _power_of_two(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+def _padded(values: Values, lanes: int, identity: Values, most: int) -> tuple[Values, int]:
+    """Fill a short last vector up to a width that the machine has."""
+    width = min(_power_of_two(lanes), most)
+    if width == lanes:
+        return values, lanes
+    pairs = zip(values, identity, strict=True)
+    return [concatenate([x.splat(lanes), fill.splat(width - lanes)]) for x, fill in pairs], width
 
 
 def _lanes(position: Position) -> int:

@@ -129,6 +129,13 @@ class Nest:
                     yield [(step * width + start, width), *inner]
 
 
+def vector_width(extent: int, lanes: int, most_vectors: int = 1) -> int:
+    """How many lanes to loop with. Several vectors at once hide the latency of long chains."""
+    if extent < 2 * lanes:
+        return extent
+    return lanes * min(most_vectors, extent // lanes)
+
+
 def vectors(k: Kernel, extent: int, width: int) -> Iterator[Index]:
     """Loop over `range(extent)` in vectors of `width` lanes, the last of which may be shorter."""
     return (index for (index,) in tiled(k, [extent], [width]))

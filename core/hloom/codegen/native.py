@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
 import os
 import pickle
 import re
 import subprocess
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
@@ -19,8 +19,6 @@ from hloom.errors import HloomError, suggestion
 
 T = TypeVar("T")
 Key = TypeVarTuple("Key")
-
-_serials = itertools.count()
 
 # A child would wait for ever for a lock that another of its parent's threads held.
 _lock = llvm.ffi.lib._lock._lock
@@ -89,6 +87,8 @@ def compile_object(
             passes = llvm.create_new_module_pass_manager()
             passes.add_sroa_pass()
         passes.run(module, builder)
+        llvm.NewPassManager._dispose(passes)  # Its own `close` calls another base's, a no-op.
+        passes.detach()
         return bytes(machine.emit_object(module))
 
 
@@ -96,28 +96,27 @@ class Library:
     """Machine code in memory, which is freed with this object. It may call the C library."""
 
     def __init__(self, object_code: bytes) -> None:
-        self._name = f"library{next(_serials)}"
+        # A linker keeps a few kilobytes for each library and look-up, so each library has its own.
+        # Unlike MCJIT, JITLink keeps code and its constants within reach of 32-bit offsets.
+        self._linker = llvm.create_lljit_compiler(host().machine(), use_jit_link=True)
+        self._resources = [self._linker]
+        weakref.finalize(self, _close_in_reverse, self._resources).atexit = False
         builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
-        self._resources = [builder.link(_linker(), self._name)]
+        self._resources.append(builder.link(self._linker, "library"))
 
     def address(self, name: str) -> int:
-        self._resources.append(found := _linker().lookup(self._name, name))
+        self._resources.append(found := self._linker.lookup("library", name))
         return int(found[name])
 
     def kept_forever(self) -> Library:
         """Never free this code, since other threads may be in it while Python exits."""
-        return _immortal(self)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        return self
 
 
-@once
-def _linker() -> Any:
-    # Unlike MCJIT, JITLink keeps code and its constants within reach of 32-bit offsets.
-    return _immortal(llvm.create_lljit_compiler(host().machine(), use_jit_link=True))
-
-
-def _immortal(thing: T) -> T:
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
-    return thing
+def _close_in_reverse(resources: Sequence[Any]) -> None:
+    for resource in reversed(resources):
+        resource.close()
 
 
 def load(code: object, opt_level: int = 1) -> Library:

@@ -65,7 +65,7 @@ class Reducer:
 
     def identity(self, initial: Values) -> Values:
         """What to start each partial result from. HLO asks that `initial` be an identity."""
-        if not self._opcode:
+        if not self._opcode or self._is_identity(initial[0]):
             return initial
         dtype = initial[0].dtype
         return [self._kernel.constant(_IDENTITIES[self._opcode](dtype), dtype)]
@@ -74,7 +74,11 @@ class Reducer:
         """Fold in the initial value, exactly once, if `identity` stood in for it."""
         if not self._opcode:
             return total
-        return [elementwise.rounded(self(initial, total)[0], self._computation.root.dtype)]
+        total = total if self._is_identity(initial[0]) else self(initial, total)
+        return [elementwise.rounded(total[0], self._computation.root.dtype)]
+
+    def _is_identity(self, x: Value) -> bool:
+        return x.number == _IDENTITIES[self._opcode or ""](x.dtype)
 
     def absorb(self, totals: Values, values: Values, lanes: int) -> Values:
         """Combine `values` into the first `lanes` lanes of `totals`."""

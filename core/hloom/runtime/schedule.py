@@ -18,9 +18,9 @@ def schedule(computation: hlo.Computation) -> list[hlo.Instruction]:
         # The longest chain first, so that short ones do not hold their results while it runs.
         return sorted((*inst.operands, *inst.control_predecessors), key=lambda x: -height[x])
 
-    effects = [inst for inst in height if not inst.users and inst.has_side_effects]
+    effects = [inst for inst in height if inst.has_side_effects]
     planned = hlo.post_order([*effects, computation.root], inputs)
-    waiting = {inst: {x for x in inputs(inst) if x.operands} for inst in planned}
+    waiting = {inst: {x for x in inputs(inst) if x.predecessors} for inst in planned}
 
     def frees_memory(inst: hlo.Instruction) -> bool:
         sizes = (x.shape.byte_size for x in set(inst.operands) if x.operands)

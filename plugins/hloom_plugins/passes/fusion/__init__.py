@@ -8,7 +8,7 @@ from hloom import hlo
 
 @hloom.hookimpl
 def hloom_add_flags(flags: hloom.Flags) -> None:
-    flags.add("fusion_size_limit", default=256, minimum=1, help="Most instructions in one fusion.")
+    flags.add("fusion_size_limit", default=512, minimum=1, help="Most instructions in one fusion.")
     flags.add(
         "fusion_multi_output",
         default=True,

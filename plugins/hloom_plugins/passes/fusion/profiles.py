@@ -27,5 +27,5 @@ class Profile(NamedTuple):
         return is_tiled or inst.opcode == "get-tuple-element"
 
 
-CPU = Profile(Accesses, tiles_products=True, load=4, store=6, launch=400, unrepeatable=1e6)
+CPU = Profile(Accesses, tiles_products=True, load=4, store=6, launch=60, unrepeatable=1e6)
 GPU = Profile(TeamAccesses, tiles_products=False, load=16, store=32, launch=3e7, unrepeatable=1e18)

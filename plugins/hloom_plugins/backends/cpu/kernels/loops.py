@@ -9,7 +9,7 @@ from hloom import hlo
 from hloom.codegen import indexing
 from hloom.codegen.accesses import Accesses, Reach, trips
 from hloom.codegen.index import Index, Position
-from hloom.codegen.loops import Level, Nest
+from hloom.codegen.loops import Level, Nest, vector_width
 from hloom_plugins.backends.cpu.site import Frame, Site
 
 _MOST_COPIES = 2000  # Cutting a loop repeats its body: at most so many instructions in all.
@@ -88,23 +88,26 @@ def _vectorize(site: Site, accesses: Accesses, levels: list[Level], traffic: lis
         return
     *outer, last = free
     lanes = site.lanes
-    reductions = [
-        counters
+    reductions = {
+        x: counters
         for x, counters in accesses.inner.items()
         if any(last.stride(i) != 0 for position in accesses.positions[x] for i in position)
-    ]
+    }
 
     def scattered(level: Level, indices: Sequence[Index]) -> int:
         return sum(trips([i]) for i in indices if level.stride(i) not in (0, 1, -1))
 
     if reductions:
-        inner = [Level([c]) for counters in reductions for c in counters if c.extent >= lanes]
+        inner = [Level([c]) for each in reductions.values() for c in each if c.extent >= lanes]
         is_short = last.extent < lanes // 2
         if not any(is_short or scattered(x, traffic) < scattered(last, traffic) for x in inner):
-            longest = max(math.prod(c.extent for c in counters) for counters in reductions)
-            last.width = lanes * (4 if longest > 9 else 1)
+            longest = max(math.prod(c.extent for c in each) for each in reductions.values())
+            last.width = vector_width(last.extent, lanes, 4 if longest > 9 else 1)
+        elif len(reductions) == 1 and not reductions.keys() & set(accesses.roots):
+            accesses.lane_by_lane.update(reductions)  # So that what follows it is vectorized.
+            last.width = vector_width(last.extent, lanes, 4 if len(accesses.members) < 40 else 1)
         return
-    last.width = lanes
+    last.width = vector_width(last.extent, lanes, _interleaved(accesses))
     if not outer or accesses.inner:
         return
     if last.extent < lanes:
@@ -117,6 +120,12 @@ def _vectorize(site: Site, accesses: Accesses, levels: list[Level], traffic: lis
         if level.extent >= 4 and any(level.stride(index) == 1 for index in across):
             level.width = last.width = min(lanes, _TRANSPOSED_SIDE)
             return
+
+
+def _interleaved(accesses: Accesses) -> int:
+    """How many vectors to work on at once. A processor cannot look past a long body by itself."""
+    operations = sum(x.opcode not in indexing.VIEWS and bool(x.operands) for x in accesses.members)
+    return 1 if operations < 8 else 2 if operations < 64 else 4
 
 
 def _cut(accesses: Accesses, levels: list[Level]) -> None:

@@ -14,6 +14,7 @@ from hloom_plugins.backends.cpu.machine import LINE_BYTES, Machine
 _MOST_ROWS = 12  # Each row's address takes a general register.
 _PER_CYCLE = 2  # Multiply-adds, and also loads.
 _LATENCY = 4
+_PANEL_CYCLES = 2.6  # For each vector of `b`, which streams from the second-level cache.
 _MANY = 1 << 40
 
 
@@ -35,7 +36,12 @@ class Tile(NamedTuple):
     def cycles(self) -> float:
         """The time of one step in depth. Loads cost a little even where they overlap."""
         loads = self.rows + self.vectors
-        busy = max(self.rows * self.vectors / _PER_CYCLE, loads / _PER_CYCLE, _LATENCY)
+        busy = max(
+            self.rows * self.vectors / _PER_CYCLE,
+            loads / _PER_CYCLE,
+            _LATENCY,
+            self.vectors * _PANEL_CYCLES,
+        )
         return busy + 0.08 * self.rows + 0.03 * self.columns * self.dtype.itemsize / 4
 
 
