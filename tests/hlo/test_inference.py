@@ -181,3 +181,22 @@ def test_every_kind_of_attribute_survives_xla(case):
 def test_fault_is_named(case):
     with pytest.raises(hloom.HloomError, match=f"result: .*{re.escape(INVALID[case])}"):
         module_of(case)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda root: root.set_attrs(dimensions=[0, 1]),
+        lambda root: setattr(root, "shape", root.operands[0].shape),
+        lambda root: setattr(root.operands[0], "shape", root.shape),
+    ],
+)
+def test_an_edit_after_a_verification_is_noticed_by_the_next(edit):
+    module = hlo.parse("""ENTRY main {
+      x = f32[2,3] parameter(0)
+      ROOT t = f32[3,2] transpose(x), dimensions={1,0}
+    }""")
+    hlo.verify(module)
+    edit(module.entry.root)
+    with pytest.raises(hloom.InvalidHloError, match="t in main"):
+        hlo.verify(module)

@@ -1,7 +1,10 @@
 """The `hloom` command. `session_command` builds more subcommands like the built-in ones."""
 
-from hloom.cli.group import main
-from hloom.cli.modules import arguments_for, module_and_inputs
-from hloom.cli.options import session_command
+from hloom.framework.collector import collector_paused
+
+with collector_paused():
+    from hloom.cli.group import main
+    from hloom.cli.modules import arguments_for, module_and_inputs
+    from hloom.cli.options import session_command
 
 __all__ = ["arguments_for", "main", "module_and_inputs", "session_command"]

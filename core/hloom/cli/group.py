@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 import warnings
 from typing import Any
@@ -19,6 +21,7 @@ _BUILT_IN = (modules.run, modules.opt, listings.flags, listings.passes, listings
 
 class _Group(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        atexit.register(gc.freeze)  # Spares a last search for garbage, a tenth of a short command.
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             try:

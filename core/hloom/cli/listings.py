@@ -6,7 +6,6 @@ import itertools
 import textwrap
 
 import click
-import yaml
 
 from hloom.cli.options import session_command
 from hloom.framework import values
@@ -43,6 +42,8 @@ def passes(session: Session) -> None:
 @session_command
 def config(session: Session) -> None:
     """Print the resolved config, with all the flags that are set."""
+    import yaml
+
     pipeline = session.config.pipeline
     document = {
         "version": FORMAT_VERSION,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """A compiler makes many objects that live on, so collecting meanwhile is mostly in vain."""
+    """Importing and compiling make many objects that live on, so collecting then is in vain."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

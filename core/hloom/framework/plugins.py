@@ -17,6 +17,7 @@ import pluggy
 from hloom.errors import HloomError, PluginError, suggestion
 from hloom.framework import builtin, hookspecs
 from hloom.framework.blame import blame
+from hloom.framework.collector import collector_paused
 from hloom.framework.flags import Flag, Flags
 from hloom.framework.registries import (
     Backends,
@@ -43,7 +44,8 @@ class Plugins:
         self._manager = pluggy.PluginManager(hookspecs.PROJECT)
         self._manager.add_hookspecs(hookspecs)
         self.hooks = self._manager.hook
-        self._load(list(extra))
+        with collector_paused():
+            self._load(list(extra))
         self._call("hloom_add_hookspecs", Hookspecs(self._manager.add_hookspecs))
         self._check_hook_names()
 

@@ -18,12 +18,12 @@ from hloom.framework.builtin import VERIFIER
 from hloom.framework.collector import collector_paused
 from hloom.framework.compilation import Compilation
 from hloom.framework.config import PassStep
-from hloom.framework.config_reader import ConfigLike, ConfigReader
 from hloom.framework.flags import Assignment
 from hloom.framework.logging import log_levels
 from hloom.framework.plugins import Plugins
 
 if TYPE_CHECKING:
+    from hloom.framework.config_reader import ConfigLike
     from hloom.runtime.executable import Executable
 
 FlagsLike = Mapping[str, object] | Sequence[str]
@@ -43,6 +43,8 @@ class Session:
         plugins: Iterable[object] = (),
         passes: PassesLike | None = None,
     ) -> None:
+        from hloom.framework.config_reader import ConfigReader  # `hloom --help` needs no YAML.
+
         self.plugins = Plugins.including(plugins)
         self.config = ConfigReader(self.plugins, backend).read(config, passes)
         defaults = self.plugins.flags

@@ -73,8 +73,11 @@ class DType(enum.Enum):
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
-        import ml_dtypes
         import numpy as np
+
+        if hasattr(np, self.numpy_name):
+            return np.dtype(self.numpy_name)
+        import ml_dtypes  # Only now, since it is slow to load.
 
         return np.dtype(getattr(ml_dtypes, self.numpy_name, self.numpy_name))
 

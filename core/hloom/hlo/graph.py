@@ -57,7 +57,7 @@ class Instruction:
 
     __slots__ = (
         "_after", "_attrs", "_before", "_computation", "_name", "_opcode", "_operand_tuple",
-        "_operands", "_shape", "_users", "metadata",
+        "_operands", "_shape", "_users", "metadata", "verified_as",
     )  # fmt: skip
 
     def __init__(
@@ -82,6 +82,8 @@ class Instruction:
         self._computation: Computation | None = None
         self._name = name or opcode
         self.metadata = metadata
+        self.verified_as: object = None
+        """What the verifier last found valid here, so that it need not look again."""
 
     @property
     def name(self) -> str:

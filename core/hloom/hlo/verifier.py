@@ -27,11 +27,17 @@ def verify(module: Module) -> None:
 def verify_computation(computation: Computation) -> None:
     """Like `verify`, for one computation without those that it calls."""
     for inst in computation.post_order():
+        facts = inst.shape, [x.shape for x in inst.operands], dict(inst.attrs)
+        if facts == inst.verified_as:
+            continue
         try:
             checked_shape(inst)
         except InvalidHloError as error:
             message = f"{inst.name} in {computation.name}: {error}\n  {inst}"
             raise InvalidHloError(message) from None
+        # A callee may change behind its caller's back, and arrays do not compare as values.
+        if "literal" not in facts[2] and not inst.called_computations:
+            inst.verified_as = facts
     check_parameters(computation)
 
 

@@ -234,7 +234,8 @@ _REPORT = ctypes.CFUNCTYPE(ctypes.c_void_p, _CREATE_ERROR, ctypes.c_void_p)(_rep
 @functools.cache
 def _table() -> ctypes.Array[_Slot]:
     """Register the handler, and return its table."""
-    library = native.load(_HANDLER).kept_forever()
+    # Each process compiles this, even with a warm cache, and optimizing would save nanoseconds.
+    library = native.load(_HANDLER, opt_level=0).kept_forever()
     report = ctypes.c_void_p.from_address(library.address("report"))
     report.value = ctypes.cast(_REPORT, ctypes.c_void_p).value
     for platform, name in ("cpu", "cpu"), ("cuda", "CUDA"):  # The second waits for JAX's plugin.

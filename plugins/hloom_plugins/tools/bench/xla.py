@@ -22,9 +22,9 @@ def compile_call(module: hlo.Module, arguments: Sequence[Any], backend: str) -> 
 
     try:
         device = jax.devices("gpu" if backend == "gpu" else "cpu")[0]
-        proto = xla_client.hlo.hlo_module_from_text(str(module)).as_serialized_hlo_module_proto()
+        parsed = xla_client.hlo.hlo_module_from_text(str(module))  # type: ignore[attr-defined]
         executable = device.client.compile_and_load(
-            mlir.hlo_to_stablehlo(proto),
+            mlir.hlo_to_stablehlo(parsed.as_serialized_hlo_module_proto()),
             xla_client.DeviceList((device,)),
             xla_client.CompileOptions(),
         )

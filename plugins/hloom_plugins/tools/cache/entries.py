@@ -33,7 +33,7 @@ class DamageError(OSError):
 def encode(image: runtime.Image, key: bytes, constants: Sequence[Array]) -> list[Chunk]:
     pickler = _Pickler(stream := io.BytesIO(), constants)
     pickler.dump(image)
-    parts = [stream.getvalue(), *(bytes_of(array) for array in pickler.stored)]
+    parts: list[Chunk] = [stream.getvalue(), *map(bytes_of, pickler.stored)]
     chunks: list[Chunk] = [struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts))]
     end = _CHECKSUM.size + len(chunks[0])
     for part in parts:

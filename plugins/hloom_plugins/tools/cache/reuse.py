@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -46,10 +47,14 @@ def reused_or_compiled(
             hloom.vlog(1, "Found {} in the cache", module.name)
             executable: hloom.Executable = Reused(image.load(module), compile)
         else:
+            imported = len(sys.modules)
             executable = compile()
             # A program that is loaded again checks its arguments against the unoptimized module.
-            if executable.image and _interface(module) == interface:
-                _write(store, key, entries.encode(executable.image, key, constants), session)
+            fits = _interface(module) == interface
+            is_same_code = len(sys.modules) == imported or _has_stamps(session, code)
+            if executable.image and fits and is_same_code:
+                chunks = entries.encode(executable.image, key, constants)
+                _write(store, key, chunks, room=flags.cache_size_mb << 20)
     executable.key = key
     return executable
 
@@ -118,14 +123,19 @@ def _read(store: Store, key: bytes, constants: Sequence[entries.Array]) -> runti
         return None
 
 
-def _write(store: Store, key: bytes, chunks: list[entries.Chunk], session: hloom.Session) -> None:
-    room = session.flags.cache_size_mb << 20
+def _has_stamps(session: hloom.Session, code: list[sources.Stamp]) -> bool:
     try:
-        sources.stamps(session.plugins.loaded)  # The passes may have imported a fresh edit.
+        return sources.stamps(session.plugins.loaded) == code
+    except (OSError, sources.UnknowableError):
+        return False
+
+
+def _write(store: Store, key: bytes, chunks: list[entries.Chunk], room: int) -> None:
+    try:
         if sum(map(len, chunks)) <= room:
             store.write(key, chunks)
         store.trim(room)
-    except (OSError, sources.UnknowableError) as error:
+    except OSError as error:
         hloom.vlog(1, "Could not add to the cache: {}", error)
 
 
