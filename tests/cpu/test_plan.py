@@ -22,7 +22,7 @@ def loop_of(program):
 
 
 def looping(body, results):
-    """Three rounds over the state (i, a, b)."""
+    """Three or more rounds over the state (i, a, b): how many is unknown when compiling."""
     return f"""
     more {{
       state = (s32[], f32[1000], f32[1000]) parameter(0)
@@ -44,7 +44,9 @@ def looping(body, results):
       x = f32[1000] parameter(0)
       y = f32[1000] parameter(1)
       zero = s32[] constant(0)
-      start = tuple(zero, x, y)
+      n = s32[] parameter(2)
+      first = minimum(n, zero)
+      start = tuple(first, x, y)
       ROOT end = while(start), condition=more, body=body
     }}"""
 
@@ -130,8 +132,8 @@ def test_control_dependencies_order_the_kernels(checked, kernels):
     [
         ("a = f32[] note(x)\n unused = negate(a)\n ROOT y = negate(x)", ["a"]),
         (
-            "long = sine(x)\n longer = sine(long)\n longest = sine(longer)\n a = f32[] note(x)\n"
-            "b = f32[] note(), control-predecessors={a}\n ROOT y = add(longest, b)",
+            "n = negate(x)\n a = f32[] note(n)\n b = f32[] note(), control-predecessors={a}\n"
+            "ROOT y = add(x, b)",
             ["a", "b"],
         ),
     ],

@@ -14,7 +14,10 @@ _DEEPEST = 2
 def _state(g: Graph, x: Instruction) -> Instruction:
     """A counter and a few values, some of which can take each other's place."""
     values = [x, g.like(x.shape.dims, x.dtype), g.rng.choice(g.values)][: g.rng.randint(1, 3)]
-    return hlo.tuple(hlo.constant(0, DType.S32), *map(g.tame, values))
+    counter = hlo.constant(0, DType.S32)
+    if g.chance(0.7):  # So that passes cannot count the rounds.
+        counter = hlo.and_(g.indices([], 4, DType.S32), hlo.full_like(counter, 1))
+    return hlo.tuple(counter, *map(g.tame, values))
 
 
 def _parts(state: Instruction) -> list[Instruction]:
@@ -49,7 +52,7 @@ def _finish(g: Graph, state: Instruction) -> Instruction:
 
 def _loop(g: Graph, state: Instruction, steps: Sequence[hlo.Computation]) -> Instruction:
     tested = hlo.parameter(0, g.laid_out(state.shape))
-    limit = hlo.constant(g.rng.randint(0, 3), DType.S32)
+    limit = hlo.constant(g.rng.randint(0, 4), DType.S32)
     condition = hlo.Computation("more", hlo.compare(_parts(tested)[0], limit, "LT"))
     return hlo.make("while", state, condition=condition, body=steps[0])
 
