@@ -9,12 +9,12 @@ from typing import NamedTuple
 import attrs
 
 from hloom import hlo
-from hloom.codegen.index import Index
+from hloom.codegen.index import ZERO, Index
 from hloom.codegen.kernel import Kernel
 from hloom.codegen.loops import pieces
 from hloom.codegen.memory import register_type
 from hloom_plugins.backends.cpu.kernels.contraction import Contraction, size
-from hloom_plugins.backends.cpu.kernels.operands import locate, unknown
+from hloom_plugins.backends.cpu.kernels.operands import locate, step_of, unknown
 from hloom_plugins.backends.cpu.kernels.tiles import Tile, best_tile
 from hloom_plugins.backends.cpu.machine import Machine
 
@@ -152,6 +152,10 @@ def choose_blocking(machine: Machine, contraction: Contraction, *, constant_b: b
     is_streamed = b_stride is not None and b_stride * dtype.itemsize > _WIDEST_STRIDE // 2
     # Unless a tile's rows of `a` are contiguous, each step in depth takes a cache line.
     deepest = _SHALLOWEST_BLOCK if run and run.stride > 1 else _DEEPEST_BLOCK
+    is_transposed = (
+        run.stride > 1 if run else step_of(functools.partial(contraction.a, ZERO, ZERO)) != 1
+    )
+    a_effort = (1 if run else 2.5) * (3 if is_transposed else 1)
     taps = depth // run.length if run else 1
     tile_cycles = depth * tile.cycles + taps * tile.rows + _CALL_CYCLES + tile.size / tile.lanes * 2
 
@@ -162,7 +166,7 @@ def choose_blocking(machine: Machine, contraction: Contraction, *, constant_b: b
             return None
         if limit < depth and height * width * tile.size > room:
             return None
-        a_bytes = height * tile.rows * depth * dtype.itemsize * (1 if run else 3)
+        a_bytes = height * tile.rows * depth * dtype.itemsize * a_effort
         b_bytes = (
             width * tile.columns * depth * dtype.itemsize * (1 if constant_b or b_stride else 2)
         )

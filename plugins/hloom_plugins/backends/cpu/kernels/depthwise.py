@@ -35,7 +35,7 @@ def estimate(machine: Machine, conv: hlo.Instruction, constant_filter: bool) -> 
     *taps, group = indexing.inner_extents(conv)
     features = conv.shape.dims[labels.output_feature]
     outputs = conv.shape.size // features * ceil_div(features, machine.lanes(compute_type(conv)))
-    each = 0.6 if group == 1 else 0.7 + group / 8
+    each = 0.6 if group == 1 else 0.75 + max(group - 16, 0) / 16
     gathering = 1 if x.shape.strides[labels.input_feature] == 1 else 3
     return Cost(machine.shared(outputs * (math.prod(taps) * group * each + 3) * gathering))
 

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable
 
 from hloom.codegen import elementwise
 from hloom.codegen.elements import Elements
 from hloom.codegen.index import ZERO, Index, lanes
-from hloom.codegen.indexing import Read
 from hloom.codegen.loops import pieces, tiled
 from hloom.codegen.memory import Buffer
 from hloom_plugins.backends.cpu.kernels.blocking import Block, Blocking, ceil_div
 from hloom_plugins.backends.cpu.kernels.epilogue import Epilogue
-from hloom_plugins.backends.cpu.kernels.operands import addresses, locate
+from hloom_plugins.backends.cpu.kernels.operands import addresses, locate, step_of
 from hloom_plugins.backends.cpu.kernels.tiles import Ahead
 from hloom_plugins.backends.cpu.site import Frame, Site
 
@@ -39,7 +37,7 @@ def point_at_rows(
     # Packing keeps whichever direction is contiguous.
     pitch = blocking.block_run
     packed = Buffer.on_stack(k, tile.dtype, tile.rows * pitch)
-    by_rows = _step(lambda depth: contraction.a(ZERO, ZERO, depth)) == 1
+    by_rows = step_of(lambda depth: contraction.a(ZERO, ZERO, depth)) == 1
     strides = (pitch, 1) if by_rows else (1, tile.rows)
     widths = (1, frame.site.machine.lanes(tile.dtype)) if by_rows else (tile.rows, 1)
     for length in block.lengths():
@@ -68,8 +66,8 @@ class Panels(abc.ABC):
     def origin(self, frame: Frame, batch: Index, panel: Index, depth: Index) -> Ahead | None:
         """Where a panel comes from, if its rows lie whole and evenly spaced there."""
         contraction = self._contraction
-        stride = _step(lambda depth: contraction.b(ZERO, ZERO, depth))
-        if stride <= 1 or _step(lambda column: contraction.b(ZERO, column, ZERO)) != 1:
+        stride = step_of(lambda depth: contraction.b(ZERO, ZERO, depth))
+        if stride <= 1 or step_of(lambda column: contraction.b(ZERO, column, ZERO)) != 1:
             return None
         source, offset, _ = locate(contraction.b(batch, panel * self._tile.columns, depth))
         return Ahead(frame.inputs[source].shifted(offset), stride)
@@ -86,7 +84,7 @@ class Panels(abc.ABC):
             place = ((panel - panels[0]) * pitch + step) * width + column
             target[place] = elementwise.convert(elements.read(read), self._tile.dtype)
 
-        if _step(lambda depth: contraction.b(ZERO, ZERO, depth)) == 1:
+        if step_of(lambda depth: contraction.b(ZERO, ZERO, depth)) == 1:
             with k.loop(*panels) as panel:
                 for columns in pieces(k, panel, width, self._blocking.columns):
                     for column, step in tiled(k, (columns, length), (_SIDE, _SIDE)):
@@ -144,8 +142,3 @@ class PackedOnce(Panels):
     def origin(self, frame: Frame, batch: Index, panel: Index, depth: Index) -> Ahead:
         row = (batch * self._blocking.panels + panel) * self._blocking.depth + depth
         return Ahead(frame[self._region].shifted(row * self.stride), self.stride)
-
-
-def _step(read: Callable[[Index], Read]) -> int:
-    """How far apart the first two elements along some axis lie."""
-    return (locate(read(Index(1))).offset - locate(read(ZERO)).offset).constant

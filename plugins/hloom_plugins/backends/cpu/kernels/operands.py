@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from hloom import hlo
@@ -35,6 +36,11 @@ def is_strided(view: hlo.Instruction) -> bool:
     """Whether each of a view's dimensions steps forwards through memory at an even stride."""
     offset = locate(Read(view, tuple(unknown(size)[1] for size in view.shape.dims))).offset
     return offset.is_affine and all(stride > 0 for _, stride in offset.terms)
+
+
+def step_of(read: Callable[[Index], Read]) -> int:
+    """How far apart the first two elements along some axis lie."""
+    return (locate(read(Index(1))).offset - locate(read(ZERO)).offset).constant
 
 
 def unknown(extent: int) -> tuple[Var, Index]:

@@ -72,12 +72,12 @@ def _plan(
         each_panel = entries * height * (channels * tile.cycles + 40) * (1 if fits else 1.05)
         each_panel += patches * tile.vectors * (entries * 2 + side * side * 3)
         if row_blocks == 1:
-            each_panel += transform_filter + panel_bytes / (6 if constant_filter else 24)
+            each_panel += transform_filter + panel_bytes / (12 if constant_filter else 14)
         else:
             each_panel += panel_bytes / (40 if width * panel_bytes > machine.cache_bytes else 400)
         cycles = machine.elapsed(row_blocks * column_blocks, task + width * each_panel)
         if row_blocks > 1:
-            cycles += panels * (transform_filter + panel_bytes / 6) / machine.threads
+            cycles += panels * (transform_filter + panel_bytes / 12) / machine.threads
         scratch = 0 if constant_filter or row_blocks == 1 else panels * panel_bytes
         return _Plan(tile, grid, row_blocks, column_blocks, Cost(cycles, scratch))
 
