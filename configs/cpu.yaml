@@ -13,6 +13,7 @@ passes:
     passes:
       - algsimp
       - tuple-simplifier
+      - while-simplifier
       - constant-folding
       - cse
       - dce

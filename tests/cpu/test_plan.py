@@ -27,8 +27,8 @@ def looping(body, results):
     more {{
       state = (s32[], f32[1000], f32[1000]) parameter(0)
       i = get-tuple-element(state), index=0
-      three = s32[] constant(3)
-      ROOT less = compare(i, three), direction=LT
+      rounds = s32[] constant(11)
+      ROOT less = compare(i, rounds), direction=LT
     }}
     body {{
       state = (s32[], f32[1000], f32[1000]) parameter(0)
