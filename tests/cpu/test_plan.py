@@ -132,8 +132,7 @@ def test_control_dependencies_order_the_kernels(checked, kernels):
     [
         ("a = f32[] note(x)\n unused = negate(a)\n ROOT y = negate(x)", ["a"]),
         (
-            "n = negate(x)\n a = f32[] note(n)\n b = f32[] note(), control-predecessors={a}\n"
-            "ROOT y = add(x, b)",
+            "a = f32[] note(x)\n b = f32[] note(), control-predecessors={a}\n ROOT y = add(x, b)",
             ["a", "b"],
         ),
     ],

@@ -19,7 +19,21 @@ POINTER = DType.OPAQUE
 SIGNED = {8: DType.S8, 16: DType.S16, 32: DType.S32, 64: DType.S64}
 UNSIGNED = {8: DType.U8, 16: DType.U16, 32: DType.U32, 64: DType.U64}
 
+
+class _BfloatType(ir.Type):  # type: ignore[misc]
+    """For the operands of intrinsics: arithmetic on bf16 is done in f32."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BfloatType)
+
+    __hash__ = object.__hash__
+
+
 _SCALAR_TYPES = {
+    DType.BF16: _BfloatType(),
     DType.PRED: ir.IntType(1),
     DType.F16: ir.HalfType(),
     DType.F32: ir.FloatType(),

@@ -56,6 +56,11 @@ class Machine:
             return Machine(target, 32, 16, 256 << 10, threads)
         return Machine(target, 16, 16 if target.is_x86 else 32, 256 << 10, threads)
 
+    @property
+    def multiplies_pairs(self) -> bool:
+        """Whether one instruction adds the products of two pairs of bf16 to an f32."""
+        return self.vector_bytes == 64 and self.target.has("avx512bf16")
+
     def lanes(self, dtype: hlo.DType) -> int:
         """The elements in one vector. Types narrower than f32 are computed as wide as it is."""
         return self.vector_bytes // max(dtype.itemsize, 4)

@@ -11,10 +11,14 @@ from hloom import hlo, runtime
 from hloom.codegen import indexing
 from hloom.codegen.accesses import Accesses
 from hloom.codegen.elements import Elements
+from hloom.codegen.index import Index
 from hloom.codegen.kernel import INDEX, Code, Kernel
+from hloom.codegen.loops import share
 from hloom.codegen.memory import Buffer
 from hloom.codegen.values import POINTER, Value
 from hloom_plugins.backends.cpu.machine import Machine
+
+_MOST_TASKS_PER_THREAD = 24
 
 KERNEL_PARAMETERS = (POINTER, POINTER, INDEX, POINTER)
 """The program's table of addresses, the kernel's indices into it, the task, the thread's panel."""
@@ -107,20 +111,23 @@ class Site:
 
         If all of it takes few `cycles`, one thread runs every task.
         """
-        with self.code.function(f"kernel_{self.name}", KERNEL_PARAMETERS) as k:
-            yield Frame(self, k, tasks)
         threads = min(
             self.machine.threads, self.machine.tasks(cycles * self.machine.threads), tasks
         )
-        self.launches.append(Launch(k.name, tasks, threads, prepares))
+        # Claiming a task takes time, so very many are claimed in runs.
+        runs = min(tasks, _MOST_TASKS_PER_THREAD * threads if threads > 1 else 1)
+        with self.code.function(f"kernel_{self.name}", KERNEL_PARAMETERS) as k:
+            run = k.bind(k.arguments[2], 0, runs - 1)
+            with k.loop(*share(run, runs, tasks)) as task:
+                yield Frame(self, k, task)
+        self.launches.append(Launch(k.name, runs, threads, prepares))
 
 
 class Frame:
     """The inside of one launch: its task and its buffers."""
 
-    def __init__(self, site: Site, k: Kernel, tasks: int) -> None:
-        self.site, self.k = site, k
-        self.task = k.bind(k.arguments[2], 0, tasks - 1)
+    def __init__(self, site: Site, k: Kernel, task: Index) -> None:
+        self.site, self.k, self.task = site, k, task
         self._slots = 0
         self.inputs = {x: self._next(x.shape, readonly=True) for x in site.body.parameters}
         self.outputs = {x: [self._next(s) for _, s in x.shape.leaves()] for x in site.results}

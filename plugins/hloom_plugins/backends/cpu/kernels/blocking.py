@@ -9,12 +9,12 @@ from typing import NamedTuple
 import attrs
 
 from hloom import hlo
-from hloom.codegen.index import ZERO, Index
+from hloom.codegen.index import Index
 from hloom.codegen.kernel import Kernel
 from hloom.codegen.loops import pieces
 from hloom.codegen.memory import register_type
 from hloom_plugins.backends.cpu.kernels.contraction import Contraction, size
-from hloom_plugins.backends.cpu.kernels.operands import locate, step_of, unknown
+from hloom_plugins.backends.cpu.kernels.operands import locate, unknown
 from hloom_plugins.backends.cpu.kernels.tiles import Tile, best_tile
 from hloom_plugins.backends.cpu.machine import Machine
 
@@ -143,7 +143,13 @@ def compute_type(inst: hlo.Instruction) -> hlo.DType:
 
 def choose_blocking(machine: Machine, contraction: Contraction, *, constant_b: bool) -> Blocking:
     dtype = compute_type(contraction.inst)
-    batch, rows, columns, depth = map(size, attrs.astuple(contraction, recurse=False)[1:5])
+    inst = contraction.inst
+    is_bf16 = dtype is hlo.DType.F32 and all(x.dtype is hlo.DType.BF16 for x in inst.operands)
+    wide = size(contraction.columns) > machine.lanes(dtype) // 2
+    if machine.multiplies_pairs and is_bf16 and wide and inst.opcode == "dot":
+        contraction = contraction.in_pairs()
+    axes = contraction.batch, contraction.rows, contraction.columns, contraction.depth
+    batch, rows, columns, depth = map(size, axes)
     tile = best_tile(machine, dtype, rows, columns)
     tiles, panels = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     run = _run_of_a(contraction, dtype)
@@ -152,9 +158,7 @@ def choose_blocking(machine: Machine, contraction: Contraction, *, constant_b: b
     is_streamed = b_stride is not None and b_stride * dtype.itemsize > _WIDEST_STRIDE // 2
     # Unless a tile's rows of `a` are contiguous, each step in depth takes a cache line.
     deepest = _SHALLOWEST_BLOCK if run and run.stride > 1 else _DEEPEST_BLOCK
-    is_transposed = (
-        run.stride > 1 if run else step_of(functools.partial(contraction.a, ZERO, ZERO)) != 1
-    )
+    is_transposed = run.stride > 1 if run else not contraction.a_is_contiguous
     a_effort = (1 if run else 2.5) * (3 if is_transposed else 1)
     taps = depth // run.length if run else 1
     tile_cycles = depth * tile.cycles + taps * tile.rows + _CALL_CYCLES + tile.size / tile.lanes * 2
@@ -203,7 +207,9 @@ def _run_of_a(contraction: Contraction, dtype: hlo.DType) -> Run | None:
         tap = unknown(size(contraction.depth) // length)[1]
         source, offset, bounds = locate(contraction.a(batch, row, tap, step, axes))
         stride = offset.stride(var)
-        if source.opcode != "parameter" or source.dtype is not dtype:
+        if contraction.partner and contraction.a_is_contiguous:
+            stride = 1 if stride == 2 else 0 if length == 1 else None  # In words.
+        elif source.dtype is not dtype:
             return None
         if stride is None or not 0 <= stride * dtype.itemsize <= _WIDEST_STRIDE:
             break
@@ -221,13 +227,8 @@ def _stride_of_b(contraction: Contraction, tile: Tile, tiles: int) -> int | None
     )
     source, offset, _ = locate(contraction.b(unknown(size(contraction.batch))[1], column, depth))
     stride = offset.stride(depth_var)
-    if source.opcode != "parameter" or source.dtype is not tile.dtype:
+    if source.dtype is not tile.dtype or not stride or stride < 0:
         return None
-    if (
-        not stride
-        or stride < 0
-        or offset.stride(column_var) != 1
-        or size(contraction.columns) < tile.columns
-    ):
+    if offset.stride(column_var) != 1 or size(contraction.columns) < tile.columns:
         return None
     return stride if tiles <= 2 or stride <= 2 * tile.columns else None

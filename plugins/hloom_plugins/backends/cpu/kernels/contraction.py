@@ -13,7 +13,7 @@ from hloom import hlo
 from hloom.codegen import indexing
 from hloom.codegen.index import ZERO, Index, Position, unflatten
 from hloom.codegen.indexing import Read
-from hloom_plugins.backends.cpu.kernels.operands import locate, unknown
+from hloom_plugins.backends.cpu.kernels.operands import locate, step_of, unknown
 
 
 class Axis(NamedTuple):
@@ -41,6 +41,17 @@ class Contraction:
     """These index the instruction's inner counters, and the other axes its result."""
     swapped: bool = False
     """Whether `a` is the second operand."""
+    partner: Contraction | None = None
+    """If set, each element comes packed into one word with the partner's at the same place."""
+
+    @property
+    def a_is_contiguous(self) -> bool:
+        """In depth, as is `b` below."""
+        return step_of(lambda depth: self.a(ZERO, ZERO, depth)) == (2 if self.partner else 1)
+
+    @property
+    def b_is_contiguous(self) -> bool:
+        return step_of(lambda depth: self.b(ZERO, ZERO, depth)) == (2 if self.partner else 1)
 
     def position(self, batch: Index, row: Index, column: Index) -> Position:
         parts = zip((self.batch, self.rows, self.columns), (batch, row, column), strict=True)
@@ -54,6 +65,16 @@ class Contraction:
 
     def b(self, batch: Index, column: Index, depth: Index) -> Read:
         return self._read(not self.swapped, self.position(batch, ZERO, column), (self.depth, depth))
+
+    def in_pairs(self) -> Contraction:
+        """The even steps in depth, with the odd ones as their `partner`, if there are as many."""
+        if not self.depth or self.depth[-1].extent % 2:
+            return self
+        *outer, (dim, extent, step, start) = self.depth
+        even, odd = (Axis(dim, extent // 2, 2 * step, first) for first in (start, start + step))
+        return attrs.evolve(
+            self, depth=(*outer, even), partner=attrs.evolve(self, depth=(*outer, odd))
+        )
 
     def _read(
         self, operand: int, position: Position, *counters: tuple[Sequence[Axis], Index]

@@ -63,7 +63,9 @@ def _launch(site: Site, epilogue: Epilogue, blocking: Blocking, b: feeds.Panels)
                 # The last tile overlaps the one before, rather than reading past the end.
                 row = k.least(t * tile.rows, blocking.rows - tile.rows)
                 a_stride = feeds.point_at_rows(frame, elements, blocking, table, block, row)
-                multiply = Multiplier(tile, a_stride, b.stride, unroll)
+                multiply = Multiplier(
+                    tile, a_stride, b.stride, unroll, blocking.contraction.partner is not None
+                )
                 with k.loop(*panels) as p:
                     place = (t - tiles[0]) * blocking.block_panels + p - panels[0]
                     c = frame[sums].shifted(place * tile.size if blocks > 1 else 0)

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Callable
+from operator import methodcaller
 
 from hloom.codegen import elementwise
 from hloom.codegen.elements import Elements
 from hloom.codegen.index import ZERO, Index, lanes
+from hloom.codegen.indexing import Read
 from hloom.codegen.loops import pieces, tiled
 from hloom.codegen.memory import Buffer
+from hloom.codegen.values import Value
+from hloom.hlo import DType
 from hloom_plugins.backends.cpu.kernels.blocking import Block, Blocking, ceil_div
+from hloom_plugins.backends.cpu.kernels.contraction import Contraction
 from hloom_plugins.backends.cpu.kernels.epilogue import Epilogue
 from hloom_plugins.backends.cpu.kernels.operands import addresses, locate, step_of
 from hloom_plugins.backends.cpu.kernels.tiles import Ahead
@@ -37,13 +43,13 @@ def point_at_rows(
     # Packing keeps whichever direction is contiguous.
     pitch = blocking.block_run
     packed = Buffer.on_stack(k, tile.dtype, tile.rows * pitch)
-    by_rows = step_of(lambda depth: contraction.a(ZERO, ZERO, depth)) == 1
+    by_rows = contraction.a_is_contiguous
     strides = (pitch, 1) if by_rows else (1, tile.rows)
     widths = (1, frame.site.machine.lanes(tile.dtype)) if by_rows else (tile.rows, 1)
     for length in block.lengths():
         for i, step in tiled(k, (tile.rows, length), widths):
-            value = elements.read(contraction.a(block.batch, row + i, block.start + step))
-            packed[i * strides[0] + step * strides[1]] = elementwise.convert(value, tile.dtype)
+            read = methodcaller("a", block.batch, row + i, block.start + step)
+            packed[i * strides[0] + step * strides[1]] = _element(frame, elements, blocking, read)
     table[rows] = packed.address(rows * strides[0])
     return strides[1]
 
@@ -67,7 +73,11 @@ class Panels(abc.ABC):
         """Where a panel comes from, if its rows lie whole and evenly spaced there."""
         contraction = self._contraction
         stride = step_of(lambda depth: contraction.b(ZERO, ZERO, depth))
-        if stride <= 1 or step_of(lambda column: contraction.b(ZERO, column, ZERO)) != 1:
+        if (
+            contraction.partner
+            or stride <= 1
+            or step_of(lambda column: contraction.b(ZERO, column, ZERO)) != 1
+        ):
             return None
         source, offset, _ = locate(contraction.b(batch, panel * self._tile.columns, depth))
         return Ahead(frame.inputs[source].shifted(offset), stride)
@@ -80,11 +90,11 @@ class Panels(abc.ABC):
         contraction = self._contraction
 
         def copy(panel: Index, step: Index, column: Index) -> None:
-            read = contraction.b(block.batch, panel * width + column, block.start + step)
+            read = methodcaller("b", block.batch, panel * width + column, block.start + step)
             place = ((panel - panels[0]) * pitch + step) * width + column
-            target[place] = elementwise.convert(elements.read(read), self._tile.dtype)
+            target[place] = _element(frame, elements, self._blocking, read)
 
-        if step_of(lambda depth: contraction.b(ZERO, ZERO, depth)) == 1:
+        if contraction.b_is_contiguous:
             with k.loop(*panels) as panel:
                 for columns in pieces(k, panel, width, self._blocking.columns):
                     for column, step in tiled(k, (columns, length), (_SIDE, _SIDE)):
@@ -142,3 +152,17 @@ class PackedOnce(Panels):
     def origin(self, frame: Frame, batch: Index, panel: Index, depth: Index) -> Ahead:
         row = (batch * self._blocking.panels + panel) * self._blocking.depth + depth
         return Ahead(frame[self._region].shifted(row * self.stride), self.stride)
+
+
+def _element(
+    frame: Frame, elements: Elements, blocking: Blocking, read: Callable[[Contraction], Read]
+) -> Value:
+    """What the tile multiplies: an element in the type of the sums, or two bf16 in its place."""
+    first, partner = read(blocking.contraction), blocking.contraction.partner
+    if partner is None:
+        return elementwise.convert(elements.read(first), blocking.tile.dtype)
+    source, offset, _ = locate(first)
+    if offset % 2 == ZERO and locate(read(partner)).offset == offset + 1:
+        return Buffer(frame.inputs[source].pointer, DType.F32, readonly=True)[offset // 2]
+    low, high = (elements.read(each).view(DType.U32) for each in (first, read(partner)))
+    return (low >> 16 | high).view(DType.F32)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hloom.codegen.index import Index, lanes
 from hloom.codegen.kernel import INDEX, Code, Kernel
 from hloom.codegen.memory import Buffer
-from hloom.codegen.values import POINTER, Value
+from hloom.codegen.values import POINTER, Value, llvm_type
 from hloom.hlo import DType
 from hloom_plugins.backends.cpu.machine import LINE_BYTES, Machine
 
@@ -82,6 +82,8 @@ class Multiplier(NamedTuple):
     b_stride: int
     unroll: int
     """Divides the length of every run."""
+    paired: bool = False
+    """Whether each f32 of the operands really holds two bf16."""
 
     def __call__(
         self,
@@ -105,6 +107,13 @@ def unroll_for(*runs: int) -> int:
     return next(n for n in (4, 3, 2, 1) if all(run % n == 0 for run in runs))
 
 
+def add_paired_products(a: Value, b: Value, total: Value) -> Value:
+    k, name = total.kernel, "llvm.x86.avx512bf16.dpbf16ps.512"
+    halves = llvm_type(DType.BF16, 2 * total.lanes)
+    pairs = (k.pure("bitcast", DType.BF16, 2 * total.lanes, [x, halves]) for x in k.unify(a, b))
+    return k.pure_call(name, total.dtype, total.lanes, [total, *pairs])
+
+
 def _define(code: Code, multiplier: Multiplier, fetched: DType | None) -> str:
     parameters = [POINTER] * 3 + [INDEX] * 3 + ([POINTER, INDEX] if fetched else [])
     with code.function("multiply_tile", parameters) as k:
@@ -113,7 +122,8 @@ def _define(code: Code, multiplier: Multiplier, fetched: DType | None) -> str:
 
 
 def _emit(k: Kernel, multiplier: Multiplier, fetched: DType | None) -> None:
-    tile, a_stride, b_stride, unroll = multiplier
+    tile, a_stride, b_stride, unroll, paired = multiplier
+    multiply_add = add_paired_products if paired else k.fma
     table, c = Buffer(k.arguments[0], POINTER), Buffer(k.arguments[2], tile.dtype)
     taps, steps, resume = k.arguments[3:6]
     columns = [lanes(tile.lanes) + start for start in range(0, tile.columns, tile.lanes)]
@@ -133,7 +143,7 @@ def _emit(k: Kernel, multiplier: Multiplier, fetched: DType | None) -> None:
                 for i, row in enumerate(rows):
                     a = row[(step * unroll + p) * a_stride]
                     for j in columns:
-                        sums[i, j].value = k.fma(a, b_row[j], sums[i, j].value)
+                        sums[i, j].value = multiply_add(a, b_row[j], sums[i, j].value)
             panel.value = b.address(unroll * b_stride)
             if fetched:
                 later = Buffer(ahead.value, fetched)
