@@ -88,6 +88,34 @@ def test_a_tuple_element_may_be_written_with_a_hash():
         parse("ROOT y = negate(t#2)")
 
 
+def test_lines_that_look_alike_keep_what_is_their_own():
+    lines = [
+        "x = f32[2]{0} parameter(0)",
+        "y = f32[3]{0} parameter(1)",
+        'a = f32[2]{0} sine(x), metadata={op_name="a"}',
+        'b = f32[2]{0} sine(a), metadata={op_name="b"}',
+        "c = f32[2]{0} sine(b)",
+        "d = f32[2]{0} sine(c), control-predecessors={a}",
+        "e = f32[2]{0} sine(d), control-predecessors={a}",
+        "f = f32[2]{0} sine(e)\n , control-predecessors={b}",
+    ]
+
+    def parse(*more):
+        return hlo.parse("\n".join(["ENTRY main {", *lines, *more, "}"])).entry
+
+    entry = parse()
+    assert [x.metadata and x.metadata.op_name for x in map(entry.__getitem__, "abc")] == [
+        "a",
+        "b",
+        None,
+    ]
+    assert [entry[name].control_predecessors[0].name for name in "def"] == ["a", "a", "b"]
+    with pytest.raises(hlo.ParseError, match=":11:1: g: "):
+        parse("g = f32[2]{0} sine(y)")
+    with pytest.raises(hlo.ParseError, match="c is defined twice"):
+        parse("c = f32[2]{0} sine(b)")
+
+
 def test_header_entry_and_root_may_be_left_out():
     module = hlo.parse("f { a = f32[] parameter(0) }  g { a = f32[] parameter(0)  b = negate(a) }")
     assert (module.name, module.entry.name, module.entry.root.name) == ("g", "g", "b")

@@ -44,6 +44,13 @@ _NUMBER = token("([0-9]{1,9})")
 # A value is a run of words, strings and groups. This takes all up to a group that may nest.
 _PIECES = re.compile(rf"(?:{_WORD}|{STRING}|[ ]*+{_FLAT_GROUP})*+(?P<nested>[ ]*+\{{|[(\[])?")
 _ATTRIBUTE = token(rf",{GAP}({NAME}){GAP}={GAP}({_PIECES.pattern})")
+# A line as XLA prints it: name, shape and op, operands, attributes, metadata, more attributes.
+_ORDINARY_LINE = re.compile(
+    rf"\s*+%?({NAME}) = (\w++\[\S*+ {NAME})\({_PLAIN_OPERANDS.pattern}"
+    rf'((?:[^\n,]++|,(?! metadata=))*+)(?:, metadata=(\{{(?:[^{{}}"\n]++|{STRING})*+\}}))?'
+    r"([^\n]*+)(?=\n\s*+[%\w}])",
+    re.ASCII,
+)
 
 
 def parse(text: str, source: str = "<text>", *, verify: bool = True) -> Module:
@@ -58,6 +65,7 @@ class _Parser(Scanner):
         self.verify = verify
         self.debug_tables = ""
         self.computations: dict[str, Computation] = {}
+        self.models: dict[tuple[object, ...], Instruction] = {}
         self.instructions: dict[str, Instruction] = {}
         self.metadata: dict[str, Metadata] = {}
         self.checked: set[tuple[object, ...]] = set()
@@ -107,7 +115,10 @@ class _Parser(Scanner):
         self.expect("{")
         self.instructions = {}
         root = last = None
-        while definition := self.match(_DEFINITION):
+        while True:
+            last = self.ordinary_lines() or last
+            if not (definition := self.match(_DEFINITION)):
+                break
             if definition[1] and root:
                 self.fail(f"{name} has more than one ROOT", definition.start(1))
             last = self.instruction(definition[2], definition.start(2))
@@ -122,6 +133,34 @@ class _Parser(Scanner):
                 check_parameters(computation)
         self.computations[name] = computation
         return computation
+
+    def ordinary_lines(self) -> Instruction | None:
+        """Read plain lines, and return the last. One like an earlier one is copied from that."""
+        last, defined = None, self.instructions
+        while line := _ORDINARY_LINE.match(self.text, self.position):
+            name, op, names, before, metadata, after = line.groups()
+            try:
+                operands = [defined[x.strip().removeprefix("%")] for x in names.split(",")]
+            except KeyError:
+                break
+            key = op, before, not metadata, after, *[id(x.shape) for x in operands]
+            if (model := self.models.get(key)) and name not in defined:
+                last = defined[name] = Instruction(
+                    model.opcode, model.shape, operands, model.attrs, name=name
+                )
+                last.metadata = self.read_metadata(metadata) if metadata else model.metadata
+                self.position = line.end()
+            else:
+                self.position = line.start(2)
+                last = self.instruction(name, line.start(1))
+                if self.position == line.end() and list(last.predecessors) == operands:
+                    self.models[key] = last
+        return last
+
+    def read_metadata(self, text: str) -> Metadata:
+        if text not in self.metadata:
+            self.metadata[text] = Metadata(text[1:-1], self.debug_tables)
+        return self.metadata[text]
 
     def instruction(self, name: str, position: int) -> Instruction:
         if name in self.instructions:
@@ -217,11 +256,9 @@ class _Parser(Scanner):
     def attribute(self, opcode: str, attribute: re.Match[str]) -> Any:
         name, start, text = attribute[1], attribute.start(2), self.value(attribute)
         if name == "metadata":
-            if text not in self.metadata:
-                if text[0] + text[-1] != "{}":
-                    self.fail("metadata must stand between braces", start)
-                self.metadata[text] = Metadata(text[1:-1], self.debug_tables)
-            return self.metadata[text]
+            if text[0] + text[-1] != "{}":
+                self.fail("metadata must stand between braces", start)
+            return self.read_metadata(text)
         if name == "control-predecessors":
             if not _REFERENCES.fullmatch(text):
                 self.fail(f"{name} must be a list of instructions", start)
