@@ -2,6 +2,7 @@
 version: 1
 backend: gpu
 flags:
+  fusion_size_limit: 400
   reduction_block_size: 4096
 checkers: [verifier]
 passes:
@@ -19,6 +20,7 @@ passes:
       - constant-folding
       - cse
       - dce
+      - loop-unroller
   - pipeline: convolutions
     passes:
       - conv-rewriter
@@ -29,10 +31,11 @@ passes:
   - pipeline: layouts
     passes:
       - layout-assignment
+      - gpu-conv-expander
+      - tuple-simplifier: {layout_sensitive: true}
       - algsimp: {layout_sensitive: true}
       - constant-folding: {layout_sensitive: true}
       - cse: {layout_sensitive: true}
-  - gpu-conv-expander
   - algorithm-picker
   - tuple-simplifier: {layout_sensitive: true}
   - dce

@@ -8,6 +8,8 @@ from click.testing import CliRunner
 
 import hloom
 from hloom.cli import main
+from hloom_plugins.backends.gpu import discovery
+from hloom_plugins.backends.gpu.device import NoDeviceError
 
 _REDUNDANT = """HloModule redundant
 
@@ -30,6 +32,16 @@ def pytest_configure():
 @pytest.fixture(autouse=True)
 def _no_flags_from_the_shell(monkeypatch):
     monkeypatch.delenv("HLOOM_FLAGS", raising=False)
+
+
+@pytest.fixture(params=["gpu-emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def gpu_backend(request):
+    """Run a test on the emulator, and again on a GPU if there is one."""
+    try:
+        discovery.open_device(request.param)
+    except NoDeviceError as error:
+        pytest.skip(str(error))
+    return request.param
 
 
 @pytest.fixture

@@ -94,7 +94,7 @@ def test_the_cpu_runs_what_was_optimized_for_the_gpu():
     assert mismatch(program(*arguments), hloom.evaluate(module, *arguments)) is None
 
 
-def test_the_gpu_optimizes_without_a_device_but_refuses_to_run(cli, tmp_path, layout_rule):
+def test_the_gpu_optimizes_without_a_device(cli, tmp_path, layout_rule):
     (tmp_path / "block.hlo").write_text(str(block(frozen=False)))
     output = cli("opt", "block.hlo", "--backend", "gpu").output
     assert output.count('custom_call_target="__cudnn$convForward"') == 3
@@ -103,4 +103,11 @@ def test_the_gpu_optimizes_without_a_device_but_refuses_to_run(cli, tmp_path, la
         "{1,3,2,0}"
         not in cli("opt", "block.hlo", "--backend=gpu", "--xla_gpu_compute_capability=8.6").output
     )
-    assert "cannot run them" in cli("run", "block.hlo", "--backend", "gpu", exit_code=1).output
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_a_block_runs_on_the_gpu(gpu_backend, frozen):
+    module = block(frozen=frozen)
+    arguments = random_arguments(module, 0)
+    got, want = hloom.compile(module, gpu_backend)(*arguments), hloom.evaluate(module, *arguments)
+    assert mismatch(got, want, tolerance=1e-2 if gpu_backend == "gpu" else None) is None  # TF32.

@@ -129,6 +129,14 @@ def test_every_stage_prints_parses_and_keeps_the_values(seed, backend, make_plug
     assert "conv-rewriter" in checked or (backend == "gpu" and arguments[0].dtype == np.int32)
 
 
+@pytest.mark.filterwarnings("error")  # A dropped algorithm would be a faulty plan.
+def test_the_gpu_agrees_with_the_evaluator(seed, gpu_backend):
+    _, module, arguments, want = case(seed)
+    may_use_tf32 = gpu_backend == "gpu" and arguments[0].dtype == np.float32
+    got = hloom.compile(module, gpu_backend)(*arguments)
+    assert mismatch(got, want, tolerance=1e-2 if may_use_tf32 else None) is None
+
+
 def test_cudnn_is_given_only_what_it_takes(seed, calls_in):
     for call in calls_in(hloom.optimize(case(seed)[1], backend="gpu")):
         assert all(w.low == w.high >= 0 and w.base_dilation == w.dilation == 1 for w in call.window)

@@ -6,7 +6,6 @@ import array
 import ctypes
 import functools
 import itertools
-import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from hloom import hlo, runtime
 from hloom_plugins.backends.gpu import arrays
 from hloom_plugins.backends.gpu.device import Device, Memory
 from hloom_plugins.backends.gpu.lowering import Lowering
-from hloom_plugins.backends.gpu.replay import Player
+from hloom_plugins.backends.gpu.replay import Part, Player
 from hloom_plugins.backends.gpu.threads import ALIGNMENT
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
@@ -40,7 +39,7 @@ class GpuExecutable(runtime.Executable):
             fixed = self._place(plan)
             places = {buffer: place for place, buffer in enumerate([*self._passed, *fixed])}
             self._play = Player(device, plan.steps, places, list(fixed.values()), launcher).play
-        self._entry = _ENTRY(functools.partial(GpuExecutable._enter, weakref.proxy(self)))
+        self._entry = _ENTRY(functools.partial(_enter, device, self._play, len(self._passed)))
         function = ctypes.cast(self._entry, ctypes.c_void_p).value or 0
         self.native = runtime.NativeEntry(function, 0, device.platform)
 
@@ -118,17 +117,16 @@ class GpuExecutable(runtime.Executable):
             device.upload(staged, np.ascontiguousarray(value.transpose(shape.layout[::-1])))
         return staged
 
-    def _enter(self, _context: int, buffers: int) -> int:
-        """The `NativeEntry`, through which XLA calls."""
-        length = 8 * len(self._passed)
-        stream = ctypes.c_void_p.from_address(buffers + length).value
-        try:
-            with self._device.active(stream):
-                self._play(ctypes.string_at(buffers, length))
-        except BaseException as error:  # noqa: BLE001  (Raised again once native code returns.)
-            runtime.leave_failure(error)
-            return _FAILED
-        return 0
+
+def _enter(device: Device, play: Part, count: int, _context: int, buffers: int) -> int:
+    """The `NativeEntry`, through which XLA calls."""
+    try:
+        with device.active(ctypes.c_void_p.from_address(buffers + 8 * count).value):
+            play(ctypes.string_at(buffers, 8 * count))
+    except BaseException as error:  # noqa: BLE001  (Raised again once native code returns.)
+        runtime.leave_failure(error)
+        return _FAILED
+    return 0
 
 
 def _with_device_arrays(checked: Any, original: Any) -> Any:

@@ -23,7 +23,7 @@ _GRAPHS_KEPT = 16  # For each stretch.
 
 
 class Player:
-    """`places` numbers the buffers: first those that are passed, then those at `fixed` addresses."""
+    """`places` numbers the buffers: first those passed, then those at `fixed` addresses."""
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
+import hloom
 from hloom import hlo, runtime
 from hloom.codegen import bodies
 from hloom.codegen.accesses import Accesses
@@ -23,6 +24,7 @@ from hloom_plugins.backends.gpu.threads import ALIGNMENT, WARP, DeviceBuffer, Th
 
 BLOCK = 256
 """The usual number of threads in a block."""
+_MOST_BLOCKS = (1 << 31) - 1
 
 
 class Region(NamedTuple):
@@ -61,6 +63,8 @@ class Site:
     @contextlib.contextmanager
     def launch(self, blocks: int, threads: int = BLOCK) -> Iterator[Frame]:
         """Emit a kernel that runs after the earlier ones have ended."""
+        if blocks > _MOST_BLOCKS:
+            raise hloom.UnsupportedError("it is too large for one launch")
         operands = [x.shape for x in self.body.parameters]
         results = [leaf for _, leaf in self.body.root.shape.leaves()]
         sizes = [*(shape.byte_size for shape in operands + results), self.scratch_bytes]

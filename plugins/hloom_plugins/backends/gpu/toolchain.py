@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -70,13 +70,7 @@ def to_ptx(ir: str, capability: float, flags: hloom.Flags) -> str:
         module.triple, module.data_layout = TRIPLE, str(machine.target_data)
         module.verify()
         if "__nv_" in ir:
-            kernels = {f.name for f in module.functions if not f.is_declaration}
-            library = llvm.parse_bitcode(find_libdevice(flags).read_bytes(), context)
-            library.triple, library.data_layout = module.triple, module.data_layout
-            module.link_in(library)
-            for function in module.functions:
-                if not function.is_declaration and function.name not in kernels:
-                    function.linkage = "internal"
+            _link(module, find_libdevice(flags), context)
         builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
         pruning = llvm.create_new_module_pass_manager()
         pruning.add_global_dead_code_eliminate_pass()
@@ -104,6 +98,19 @@ def to_cubin(ptx: str, capability: float, flags: hloom.Flags) -> Cubin:
         for name, figures in usage.items():
             hloom.vlog(1, "{} uses {} registers and spills {} bytes", name, *figures)
         return Cubin(target.read_bytes(), usage)
+
+
+def _link(module: Any, libdevice: Path, context: Any) -> None:
+    kernels = {function.name for function in module.functions if not function.is_declaration}
+    try:
+        library = llvm.parse_bitcode(libdevice.read_bytes(), context)
+    except (OSError, RuntimeError):
+        raise hloom.HloomError(f"{libdevice} is no LLVM bitcode that can be read") from None
+    library.triple, library.data_layout = module.triple, module.data_layout
+    module.link_in(library)
+    for function in module.functions:
+        if not function.is_declaration and function.name not in kernels:
+            function.linkage = "internal"
 
 
 def _data_dir(flags: hloom.Flags) -> Path | None:

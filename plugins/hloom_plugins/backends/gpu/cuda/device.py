@@ -51,13 +51,15 @@ def cuda_device() -> CudaDevice:
 def _open() -> CudaDevice:
     cuda, driver = libraries.module("pycuda.driver"), libraries.module("cuda.bindings.driver")
     try:
-        cuda.init()
-        return CudaDevice(cuda, driver)
-    except cuda.Error as error:
-        reason = str(error).strip(": ")
-        raise NoDeviceError(
-            f"there is no usable GPU ({reason}); check nvidia-smi and CUDA_VISIBLE_DEVICES"
-        ) from None
+        (status,) = driver.cuInit(0)  # PyCUDA's own crashes on a toolkit's stub of the driver.
+        if not status:
+            return CudaDevice(cuda, driver)
+        reason = status.name
+    except (cuda.Error, RuntimeError, hloom.HloomError) as error:
+        reason = str(error)
+    raise NoDeviceError(
+        f"there is no usable GPU ({reason}); check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    )
 
 
 class CudaDevice(Device):

@@ -1,4 +1,4 @@
-"""Loading NVIDIA's shared libraries and Python modules, with the remedy for each that is missing."""
+"""Loading NVIDIA's shared libraries and Python modules, with a remedy for each missing one."""
 
 from __future__ import annotations
 

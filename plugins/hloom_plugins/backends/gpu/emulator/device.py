@@ -33,6 +33,8 @@ from hloom_plugins.convolution import ConvCall
 
 _LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
 _ALIGNMENT = 256
+_POISON = 0xFF  # A NaN in the usual float types, so that a read of fresh memory shows.
+_LARGEST_ALLOCATION = 4 << 30
 _lock = threading.RLock()  # The scheduler's state is global.
 
 
@@ -57,10 +59,9 @@ class EmulatedDevice(Device):
         """Work is done as soon as it is queued."""
 
     def allocate(self, size: int) -> Memory:
-        try:
-            block = np.full(size + _ALIGNMENT, scheduler.POISON, np.uint8)
-        except (MemoryError, ValueError):
-            raise hloom.HloomError(f"out of memory: the emulator needs {size} bytes") from None
+        if size > _LARGEST_ALLOCATION:
+            raise hloom.HloomError(f"out of memory: {size} bytes are too many for the emulator")
+        block = np.full(size + _ALIGNMENT, _POISON, np.uint8)
         memory = Memory(block.ctypes.data + -block.ctypes.data % _ALIGNMENT)
         self._blocks[block.ctypes.data] = block
         weakref.finalize(memory, self._blocks.pop, block.ctypes.data).atexit = False

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 from llvmlite.binding import llvm_version_info
 
@@ -17,9 +17,13 @@ from hloom_plugins.backends.gpu.emulator.scheduler import FINISHED, FIRST_BARRIE
 RESUME = "resume_thread"
 
 _NAME = r'%"[^"]*"'
-_KERNEL = re.compile(r'^define ptx_kernel void @"(\w+)"\(([^\n]*)\) \w+\n\{\n(.*?)^\}', re.M | re.S)
+_KERNEL = re.compile(
+    r'^define ptx_kernel void @"(\w+)"\(([^\n]*)\) \w+\n\{\n(.*?)^\}', re.MULTILINE | re.DOTALL
+)
 _PARAMETER = re.compile(rf"ptr [^%]*?(?:dereferenceable\((\d+)\) )?({_NAME})")
-_SHARED = re.compile(r'^(@"shared\d+") = internal addrspace\(3\) global \[(\d+) x i8\]', re.M)
+_SHARED = re.compile(
+    r'^(@"shared\d+") = internal addrspace\(3\) global \[(\d+) x i8\]', re.MULTILINE
+)
 _DERIVED = re.compile(rf'({_NAME}) = (?:getelementptr .*?, ptr|addrspacecast .*?) ([%@]"[^"]*")')
 _ACCESS = re.compile(
     rf"(?:= load (?P<loaded>[^,]+), ptr|store (?P<stored><.*?>|\w+) .*, ptr"
@@ -68,8 +72,8 @@ def for_host(ir: str, service: Callable[[str], int]) -> str:
     `service` gives the address of one of the scheduler's functions.
     """
     shared = {name: int(size) for name, size in _SHARED.findall(ir)}
-    ir = _KERNEL.sub(lambda kernel: _coroutine(*kernel.groups(), shared=shared), ir)  # type: ignore[call-arg]
-    ir = re.sub(r'^(target |!|declare \w+ @"llvm\.nvvm).*$', "", ir, flags=re.M)
+    ir = _KERNEL.sub(lambda kernel: _coroutine(kernel[1], kernel[2], kernel[3], shared), ir)
+    ir = re.sub(r'^(target |!|declare \w+ @"llvm\.nvvm).*$', "", ir, flags=re.MULTILINE)
     ir = re.sub(r'declare (\w+) @"__nv_rsqrt(f?)".*', lambda x: _RSQRT.format(*x.groups()), ir)
     ir = re.sub(r'@"__nv_(?!rsqrt)', '@"', ir)  # The C library has all the rest.
     address = functools.cache(service)
@@ -94,11 +98,7 @@ def _coroutine(name: str, parameters: str, body: str, shared: dict[str, int]) ->
 
 
 def _rewritten(lines: list[str], sizes: dict[str, int], shared: dict[str, int]) -> Iterator[str]:
-    origins = {pointer: (pointer, size) for pointer, size in sizes.items()}
-    bases = dict(found.groups() for line in lines if (found := _DERIVED.search(line)))
-    origins |= {
-        pointer: (pointer, shared[base]) for pointer, base in bases.items() if base in shared
-    }
+    bases = {found[1]: found[2] for line in lines if (found := _DERIVED.search(line))}
 
     # A suspension splits its block, and phis must name the last piece.
     last_piece, block = {}, ""
@@ -120,26 +120,29 @@ def _rewritten(lines: list[str], sizes: dict[str, int], shared: dict[str, int]) 
         elif line.strip() == "ret void":
             yield from [*_suspension(number, FINISHED), "  unreachable"]
         elif access := _ACCESS.search(line):
-            root = access["pointer"]
-            while root in bases and root not in origins:
-                root = bases[root]
-            if root in origins:  # Anything else is a local variable.
-                (start, size), pointer = origins[root], access["pointer"]
-                length = _bytes(access["loaded"] or access["stored"] or access["swapped"])
-                details = f"ptr {pointer}, i64 {length}, ptr {start}, i64 {size}"
-                fault = (
-                    Fault.READ_OUTSIDE_A_BUFFER
-                    if access["loaded"]
-                    else Fault.WROTE_OUTSIDE_A_BUFFER
-                )
-                yield f"  %safe{number} = call ptr @emulator.check({details}, i64 {fault:d})"
-                line = line.replace(f"ptr {pointer}", f"ptr %safe{number}")
+            chain = [access["pointer"]]
+            while chain[-1] in bases:
+                chain.append(bases[chain[-1]])
+            if chain[-1] in sizes:
+                line = yield from _checked(number, access, chain[-1], sizes[chain[-1]])
+            elif chain[-1] in shared:  # Anything else is a local variable.
+                line = yield from _checked(number, access, chain[-2], shared[chain[-1]])
+                kind = "read" if access["loaded"] else "write"
+                yield f"  call void @emulator.watch_{kind}(ptr {chain[0]})"
             yield line
         else:
-            line = _REGISTER.sub(r"call i32 @emulator.\1()", line)
-            yield line
-            if (derived := _DERIVED.search(line)) and derived[2] in shared:
-                yield f"  call void @emulator.poison(ptr {derived[1]}, i64 {shared[derived[2]]})"
+            yield _REGISTER.sub(r"call i32 @emulator.\1()", line)
+
+
+def _checked(
+    number: int, access: re.Match[str], start: str, size: int
+) -> Generator[str, None, str]:
+    """Yield the check of an access, and return its line with the address that the check gives."""
+    length = _bytes(access["loaded"] or access["stored"] or access["swapped"])
+    fault = Fault.READ_OUTSIDE_A_BUFFER if access["loaded"] else Fault.WROTE_OUTSIDE_A_BUFFER
+    details = f"ptr {access['pointer']}, i64 {length}, ptr {start}, i64 {size}, i64 {fault:d}"
+    yield f"  %safe{number} = call ptr @emulator.check({details})"
+    return access.string.replace(f"ptr {access['pointer']}", f"ptr %safe{number}")
 
 
 def _suspension(number: int, place: int) -> list[str]:

@@ -74,8 +74,8 @@ class Loops:
 
     @property
     def is_one_to_one(self) -> bool:
-        """Whether exactly one thread visits each position."""
-        return self._formation is None and not self._tiled
+        """Whether only one thread ever visits a position. A reduction may visit its whole row."""
+        return not (self.accesses.inner or self._tiled)
 
     def emit(self, visit: Visit) -> None:
         """Emit a kernel that visits every position of the roots, some perhaps more than once."""

@@ -1,4 +1,4 @@
-"""Cumulative sums and their kin. A team moves along each row, a vector for each thread at a time."""
+"""Cumulative sums and their kin. A team moves along each row, one vector for each thread."""
 
 from __future__ import annotations
 

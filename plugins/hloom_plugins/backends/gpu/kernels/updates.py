@@ -147,8 +147,8 @@ def select_and_scatter(site: Site) -> bool:
             # The last tap comes first, so that windows take their turns in order.
             taps = tuple(size - 1 - step for size, step in zip(sizes, steps, strict=True))
             origin, bounds = list(position), []
-            for (d, w), tap in zip(window.items(), taps, strict=True):
-                spread = position[d] * w.base_dilation + w.low - tap * w.dilation
+            for (d, w), step in zip(window.items(), taps, strict=True):
+                spread = position[d] * w.base_dilation + w.low - step * w.dilation
                 origin[d], gap = divmod(spread, w.stride)
                 bounds += [Bound(gap, 1), Bound(origin[d], source.shape.dims[d])]
             with k.when(condition(k, bounds)):

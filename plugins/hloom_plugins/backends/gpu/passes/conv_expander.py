@@ -5,7 +5,15 @@ from __future__ import annotations
 import hloom
 from hloom import hlo
 from hloom_plugins.backends.gpu.discovery import device_if_any
-from hloom_plugins.convolution import REPLACING, ConvCall, ConvConfig, Kind, unfused_instructions
+from hloom_plugins.convolution import (
+    REPLACING,
+    ConvCall,
+    ConvConfig,
+    Format,
+    Kind,
+    Role,
+    unfused_instructions,
+)
 
 
 def expand_convolutions(module: hlo.Module, flags: hloom.Flags) -> None:
@@ -19,7 +27,11 @@ def expand_convolutions(module: hlo.Module, flags: hloom.Flags) -> None:
         is_depthwise = call.is_depthwise and call.kind is not Kind.BACKWARD_FILTER
         if not is_depthwise and _has_plan(call, flags):
             continue
-        value = call.expand(call.operands)
+        first, second, *rest = call.operands
+        if is_depthwise:  # Neighbouring threads take neighbouring features.
+            layout = Format.HWCN.layout(*Role.FILTER.dimensions(call.labels))
+            second = hlo.make("copy", second, shape=second.shape.with_layout(layout))
+        value = call.expand([first, second, *rest])
         hloom.vlog(1, REPLACING, inst, value)
         plain = hlo.post_order([value], lambda x: () if x.is_attached else x.operands)
         conv = next(x for x in plain if x.opcode == "convolution" and not x.is_attached)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 
 from hloom import hlo
 from hloom.hlo import Instruction, match
 
+_MOST_ROUNDS, _MOST_OPS = 8, 1000
 _KNOWN = re.compile(r'"known_trip_count":\s*\{"n":\s*"?(\d{1,18})"?\}')
 
 
@@ -18,6 +20,25 @@ def annotate_trip_counts(module: hlo.Module) -> None:
             if inst.opcode == "while" and (count := _count(inst)) is not None:
                 config = {"known_trip_count": {"n": str(count)}}
                 inst.set_attrs(backend_config=json.dumps(config, separators=(",", ":")))
+
+
+def unroll_loops(module: hlo.Module) -> None:
+    """Spell out short loops with a plain counter, so that their rounds fuse."""
+    for computation in module.executed_computations:
+        for loop in [x for x in computation.post_order() if x.opcode == "while"]:
+            count, body = _count(loop), loop.attr("body")
+            is_short = (
+                count is not None and count <= _MOST_ROUNDS and count * len(body) <= _MOST_OPS
+            )
+            if count is not None and is_short and not body.has_side_effects:
+                calls = list(itertools.accumulate([body] * count, _call, initial=loop.operands[0]))
+                loop.replace_with(calls[-1])
+                for call in calls[1:]:
+                    hlo.inline(call)
+
+
+def _call(state: Instruction, body: hlo.Computation) -> Instruction:
+    return hlo.call(body, state)
 
 
 def known_trip_count(loop: Instruction) -> int | None:
