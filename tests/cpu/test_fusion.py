@@ -84,6 +84,24 @@ def test_a_costly_value_is_not_recomputed_for_each_element_of_a_broadcast(checke
     assert [inst.opcode for inst in kernels(program)] == ["exponential", "fusion"]
 
 
+@pytest.mark.parametrize(
+    "siblings",
+    [
+        "a = exponential(x)  b = negate(x)",
+        "a = reduce(x, zero), dimensions={1}, to_apply=add  n = abs(x)  b = reduce(n, zero), dimensions={1}, to_apply=add",
+    ],
+)
+def test_siblings_that_read_the_same_array_share_a_kernel(checked, kernels, siblings):
+    program = checked(f"""
+    ENTRY main {{
+      x = f32[100,300] parameter(0)
+      zero = f32[] constant(0)
+      {siblings}
+      ROOT both = tuple(a, b)
+    }}""")
+    assert len(kernels(program)) == 1
+
+
 @pytest.mark.parametrize(("allowed", "count"), [(True, 1), (False, 2)])
 def test_multi_output_flag(checked, kernels, allowed, count):
     assert len(kernels(checked(SHARED, fusion_multi_output=allowed))) == count

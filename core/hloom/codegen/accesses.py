@@ -57,7 +57,7 @@ class Accesses:
     """Starts from roots of equal dimensions. `add` the other instructions, users first."""
 
     def __init__(self, *roots: hlo.Instruction) -> None:
-        self.roots = roots
+        self.roots: tuple[hlo.Instruction, ...] = ()
         self.shape = next(roots[0].shape.leaves())[1]
         self.order = self.shape.layout[::-1]
         """The roots' dimensions, outermost loop first."""
@@ -76,8 +76,12 @@ class Accesses:
         """The reductions that a back end wants vectorized along their rows even under a vector."""
         self._staged_bytes = 0
         for root in roots:
-            self.positions[root][self.position] = None
-            self.reach[root] = Reach.EACH_ONCE
+            self.add_root(root)
+
+    def add_root(self, root: hlo.Instruction) -> None:
+        self.roots += (root,)
+        self.positions[root][self.position] = None
+        self.reach[root] = Reach.EACH_ONCE
 
     @classmethod
     def of(cls, roots: Sequence[hlo.Instruction]) -> Accesses:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 
 import hloom
 from hloom import hlo, runtime
-from hloom.codegen import indexing
+from hloom.codegen import bodies, indexing
 from hloom.codegen.kernel import Code
 from hloom_plugins.backends.cpu.custom_calls import ExternalCall
 from hloom_plugins.backends.cpu.kernels import loops, products, scans, sorting, updates
@@ -49,11 +49,13 @@ class Lowering:
         return site.needs_given(0) if site else None
 
     def _generate(self, inst: hlo.Instruction, constants: list[bool]) -> Site | None:
-        body = inst.attr("calls") if inst.opcode == "fusion" else _alone(inst)
+        body = bodies.body_of(inst)
         if body.root.shape != inst.shape:  # In layout.
             return self._decline(inst)
         body = _with_plain_convolutions(body)
-        if not _is_flat(body) or body.signature.parameters != tuple(x.shape for x in inst.operands):
+        if not bodies.is_flat(body) or body.signature.parameters != tuple(
+            x.shape for x in inst.operands
+        ):
             return self._decline(inst)
         if not any(x.opcode in ("dot", "convolution") for x in body.instructions):
             constants = [False] * len(constants)  # Only products prepare their constants.
@@ -74,11 +76,6 @@ class Lowering:
             raise hloom.UnsupportedError(f"there is no kernel for {what}{remedy(inst)}")
 
 
-def _alone(inst: hlo.Instruction) -> hlo.Computation:
-    parameters = [hlo.parameter(number, x.shape) for number, x in enumerate(inst.operands)]
-    return hlo.Computation(inst.name, inst.clone(parameters), parameters)
-
-
 def _with_plain_convolutions(body: hlo.Computation) -> hlo.Computation:
     """Spell out convolution calls, and leave their scratch memory out of the result."""
     if not any(map(ConvCall.of, body.instructions)):
@@ -96,14 +93,3 @@ def _with_plain_convolutions(body: hlo.Computation) -> hlo.Computation:
             for old in readers or [inst]:
                 old.replace_with(value, check_shape=False)
     return body
-
-
-def _is_flat(body: hlo.Computation) -> bool:
-    """Whether each parameter is an array, each result is distinct, and no array is embedded."""
-    results = body.root.operands if body.root.opcode == "tuple" else ()
-    return (
-        all(x.shape.is_array for x in body.parameters)
-        and len(set(results)) == len(results)
-        and all(x.shape.size == 1 for x in body.instructions if x.opcode == "constant")
-        and not any(x.shape.dynamic_dims for x in body.instructions)
-    )

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from hloom import hlo, runtime
-from hloom.codegen import indexing
+from hloom.codegen import bodies
 from hloom.codegen.accesses import Accesses
 from hloom.codegen.elements import Elements
 from hloom.codegen.index import Index
@@ -54,7 +54,7 @@ class Site:
     ) -> None:
         self.code, self.machine, self.body = code, machine, body
         self.name = re.sub(r"[^A-Za-z0-9_]", "_", name)[:60]
-        self.results = body.root.operands if body.root.opcode == "tuple" else (body.root,)
+        self.results = bodies.results_of(body)
         self.constants = {p for p, known in zip(body.parameters, constants, strict=True) if known}
         """The parameters that never change, or at least not within the enclosing loop."""
         self.launches: list[Launch] = []
@@ -92,18 +92,12 @@ class Site:
         return self.reserve("prepared", dtype, count)
 
     def allow_overwriting(self, accesses: Accesses, root: hlo.Instruction) -> None:
-        """Let `root`, which is stored last, replace an operand that is read only at its position."""
-        if not root.shape.is_array:
-            return
-        own = [indexing.memory_offset(root.shape, accesses.position)]
-        result = sum(len(list(x.shape.leaves())) for x in self.results[: self.results.index(root)])
-        for number, x in enumerate(self.body.parameters):
-            if (x.shape.size, x.dtype.bits) == (root.shape.size, root.dtype.bits):
-                offsets = [
-                    indexing.memory_offset(x.shape, p) for p in accesses.positions.get(x, ())
-                ]
-                if offsets == own:
-                    self.overwrites.add((number, result))
+        self.overwrites.update(bodies.overwrites(self.body, accesses, root))
+
+    def update_in_place(self) -> bool:
+        """Ask that the results start out as the root's first operands, if the body allows that."""
+        self.updates = bodies.updated_operands(self.body)
+        return bool(self.updates)
 
     @contextlib.contextmanager
     def launch(self, tasks: int, *, cycles: float = 1e9, prepares: bool = False) -> Iterator[Frame]:

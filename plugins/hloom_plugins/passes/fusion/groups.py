@@ -40,6 +40,12 @@ class Group:
             self._feeds_product.update(inst.operands)
         self.accesses.add(inst)
 
+    def add_sibling(self, inst: hlo.Instruction) -> None:
+        """Compute another result of the root's shape in the same loops."""
+        self.accesses.add_root(inst)
+        self.results.append(inst)
+        self.add(inst)
+
     def admits(self, inst: hlo.Instruction) -> bool:
         """Whether a kernel generator can take `inst` here, whatever that would cost."""
         accesses = self.accesses
@@ -51,7 +57,8 @@ class Group:
         if inst in self._feeds_product:
             return self._is_strided_view(inst)
         if self._profile.is_product(inst):
-            is_plain = not (accesses.inner or accesses.stages or self.update or self.product)
+            has_loops = accesses.inner or accesses.stages or self.update or self.product
+            is_plain = not has_loops and len(accesses.roots) == 1
             return is_plain and accesses.reach[inst] is Reach.EACH_ONCE and len(positions) == 1
         reduces = inst.opcode in indexing.REDUCTIONS
         if self.product or self.root.opcode == "scatter":  # These have loops of their own.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 import hloom
 from hloom import hlo
 from hloom.codegen import indexing
@@ -10,6 +12,8 @@ from hloom_plugins.passes.fusion.profiles import Profile
 
 _COSTLY = 16  # Simple operations.
 _MOST_COPIES = 8
+_MOST_SOURCES = 4
+_LARGE = 4096  # Elements. Reading fewer a second time costs next to nothing.
 _CHEAP_OPS = frozenset({
     "abs", "add", "and", "bitcast-convert", "ceil", "clamp", "compare", "concatenate", "convert",
     "dynamic-slice", "floor", "fma", "iota", "is-finite", "maximum", "minimum", "multiply",
@@ -32,6 +36,9 @@ class Planner:
         self._cost: dict[hlo.Instruction, float] = {}
         """For each fusible instruction, a guess at one element with the producers fused to it."""
         self._follows_product: set[hlo.Instruction] = set()
+        self._sources: dict[hlo.Instruction, list[hlo.Instruction]] = {}
+        """A few of the large, shared values that each fusible instruction is computed from."""
+        self._latest_reader: dict[Hashable, Group] = {}
         for inst in filter(self._is_fusible, self._time):
             self._estimate(inst)
         for inst in reversed(self._cost):
@@ -63,6 +70,11 @@ class Planner:
                 self._follows_product.add(inst)
         if self._profile.is_product(inst):
             self._follows_product.add(inst)
+        large = (x for x in inst.operands if x.shape.size >= max(inst.shape.size, _LARGE))
+        sources = (
+            s for x in large for s in ([x] if len(x.users) > 1 else self._sources.get(x, ()))
+        )
+        self._sources[inst] = list(dict.fromkeys(sources))[:_MOST_SOURCES]
         is_unrepeatable = inst.opcode in indexing.REDUCTIONS or inst in self._follows_product
         self._cost[inst] = self._profile.unrepeatable if is_unrepeatable else cost
 
@@ -83,9 +95,34 @@ class Planner:
         for group in homes:
             group.add(inst)
         if is_stored:
-            self.groups.append(Group(inst, self._time[inst], self._profile))
-            homes = [*homes, self.groups[-1]]
+            readers = [*(group.time for group in groups), *(self._time[x] for x in outsiders)]
+            homes = [*homes, self._store(inst, min(readers, default=len(self._time)))]
         self._homes[inst] = homes
+
+    def _store(self, inst: hlo.Instruction, needed: int) -> Group:
+        """Join a sibling that reads the same data and runs before time `needed`, or start anew."""
+        keys = self._kinship(inst)
+        for sibling in filter(None, map(self._latest_reader.get, keys)):
+            has_room = len(sibling.members) < self._flags.fusion_size_limit // 4
+            if sibling.time < needed and has_room and not sibling.product:
+                sibling.add_sibling(inst)
+                return sibling
+        self.groups.append(group := Group(inst, self._time[inst], self._profile))
+        self._latest_reader |= dict.fromkeys(keys, group)
+        return group
+
+    def _kinship(self, inst: hlo.Instruction) -> list[Hashable]:
+        """Results that have a key in common loop alike over the same data."""
+        if not self._flags.fusion_multi_output or inst in self._follows_product:
+            return []
+        sources, loops = self._sources[inst], (inst.shape.dims, inst.shape.layout)
+        if inst.is_elementwise:
+            return [(x, loops) for x in sources if x.shape.size == inst.shape.size]
+        if inst.opcode != "reduce" or inst.shape.is_tuple:
+            return []
+        # Each reduction has a loop of its own, so a value that can be fused would be repeated.
+        reduced = inst.operands[0].shape.dims, inst.attr("dimensions")
+        return [(x, loops, reduced) for x in sources if x not in self._cost]
 
     def _admits(self, group: Group, inst: hlo.Instruction) -> bool:
         is_update = inst.opcode == "scatter" or (

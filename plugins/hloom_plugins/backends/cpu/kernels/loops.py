@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from hloom import hlo
-from hloom.codegen import indexing
-from hloom.codegen.accesses import Accesses, Reach, trips
+from hloom.codegen import bodies, indexing
+from hloom.codegen.accesses import Accesses, trips
 from hloom.codegen.index import Index, Position
 from hloom.codegen.loops import Level, Nest, vector_width
 from hloom_plugins.backends.cpu.site import Frame, Site
@@ -17,9 +16,9 @@ _TRANSPOSED_SIDE = 8
 
 
 def generate(site: Site) -> bool:
-    if not is_composable(site.body):
+    if not bodies.is_composable(site.body):
         return False
-    nests = list(_nests(site))
+    nests = list(bodies.nests(site.body))
     for accesses in nests:
         nest = plan_loops(site, accesses)
         with site.launch(nest.tasks) as frame:
@@ -30,17 +29,6 @@ def generate(site: Site) -> bool:
     if len(nests) == 1:
         site.allow_overwriting(nests[0], nests[0].roots[0])
     return True
-
-
-def is_composable(body: hlo.Computation, *others: hlo.Instruction) -> bool:
-    """Whether all of a computation, but for `others`, is made of element functions."""
-    return all(
-        x.opcode == "parameter"
-        or x in others
-        or (x.opcode == "tuple" and x.is_root)
-        or indexing.has_element_function(x)
-        for x in body.instructions
-    )
 
 
 def positions(frame: Frame, accesses: Accesses, nest: Nest) -> Iterator[Position]:
@@ -67,18 +55,6 @@ def plan_loops(site: Site, accesses: Accesses, stores: Sequence[Index] = ()) -> 
     cycles = (accesses.work() + 2 * sum(trips([index]) for index in traffic)) / site.lanes
     nest.share(site.machine.tasks(cycles), max(depths, default=len(nest.levels)))
     return nest
-
-
-def _nests(site: Site) -> Iterator[Accesses]:
-    """Group the results into nests. One that a nest computes on its way needs none of its own."""
-    pending = [x for x in site.body.post_order() if x in site.results and x.shape.size]
-    while pending:
-        accesses = Accesses.of([pending.pop()])
-        for x in reversed(pending):
-            if accesses.reach[x] < Reach.ALL and indexing.result_dims(x) == accesses.shape.dims:
-                accesses = Accesses.of([*accesses.roots, x])
-        pending = [x for x in pending if accesses.reach[x] < Reach.ALL]
-        yield accesses
 
 
 def _vectorize(site: Site, accesses: Accesses, levels: list[Level], traffic: list[Index]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hloom
 from hloom import hlo
-from hloom.codegen import indexing
+from hloom.codegen import bodies, indexing
 from hloom_plugins.backends.cpu.kernels import algorithms, direct, loops
 from hloom_plugins.backends.cpu.kernels.epilogue import Epilogue
 from hloom_plugins.backends.cpu.kernels.operands import source_of
@@ -13,7 +13,7 @@ from hloom_plugins.backends.cpu.site import Site
 
 def generate(site: Site) -> bool:
     product = next(filter(indexing.is_product, site.body.post_order()), None)
-    if product is None or not loops.is_composable(site.body):
+    if product is None or not bodies.is_composable(site.body):
         return False
     if product.dtype is hlo.DType.PRED or not all(x.shape.size for x in product.operands):
         return loops.generate(site)
