@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from hloom.errors import HloomError
+from hloom.framework.config_reader import ConfigLike
 from hloom.framework.plugins import Plugins
 from hloom.framework.session import Session
 
 if TYPE_CHECKING:
     from hloom import hlo
     from hloom.files import PathLike
-    from hloom.framework.config_reader import ConfigLike
     from hloom.framework.session import FlagsLike, PassesLike
     from hloom.runtime.executable import Executable
 
