@@ -27,7 +27,8 @@ def verify(module: Module) -> None:
 def verify_computation(computation: Computation) -> None:
     """Like `verify`, for one computation without those that it calls."""
     for inst in computation.post_order():
-        facts = inst.shape, [x.shape for x in inst.operands], dict(inst.attrs)
+        # By identity first, or each reader of a wide tuple would compare all of its elements.
+        facts = inst.shape, [(id(x.shape), x.shape) for x in inst.operands], dict(inst.attrs)
         if facts == inst.verified_as:
             continue
         try:

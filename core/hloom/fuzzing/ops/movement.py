@@ -17,7 +17,8 @@ def broadcast(g: Graph, x: Instruction) -> Instruction:
 
 
 def _regrouped(g: Graph, x: Instruction) -> list[int]:
-    dims, left = [], x.shape.size
+    dims: list[int] = []
+    left = x.shape.size
     while len(dims) < 3 and g.chance(0.7):
         dims.append(g.rng.choice([n for n in g.style.sizes if n and left % n == 0]))
         left //= dims[-1]
