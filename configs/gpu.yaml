@@ -11,6 +11,7 @@ passes:
   - call-inliner
   - op-expander
   - complex-expander
+  - gamma-expander
   - topk-expander
   - pipeline: simplify
     fixed-point: true

@@ -48,6 +48,8 @@ def launches():
     def launches(program):
         runs = (step for step in runtime.walk(program.plan.steps) if isinstance(step, runtime.Run))
         kernels = (run.needs.kernel for run in runs)
-        return [x for each in kernels for x in ([None] if isinstance(each, Routine) else each)]
+        return [
+            x for each in kernels for x in ([None] if isinstance(each, Routine) else each.launches)
+        ]
 
     return launches

@@ -78,6 +78,17 @@ def test_threads_share_a_reduction(checked, shape, dimensions, result):
     assert SHUFFLE in program.ir or BARRIER in program.ir
 
 
+@pytest.mark.parametrize("name", ["lgamma", "digamma"])
+def test_gamma_functions(gpu_backend, parse, name):
+    edges = [0.0, -0.0, -3, 1, 2, 0.5, 1e-200, 1e200, np.inf, np.nan]
+    x = np.concatenate([np.linspace(-30.01, 40, 190), edges])
+    module = parse(f"""
+        x = f64[200] parameter(0)
+        ROOT y = f64[200] custom-call(x), custom_call_target="cpu_{name}_ffi" """)
+    got, want = (hloom.compile(module, backend)(x) for backend in (gpu_backend, "interpreter"))
+    np.testing.assert_allclose(got, want, rtol=1e-12, atol=1e-13)
+
+
 def test_argmax(checked):
     checked("""
         larger {

@@ -87,22 +87,31 @@ def test_a_loop_whose_count_is_an_argument(checked, count, size):
     checked(loop("parameter(1)", size), np.arange(size, dtype=np.int32), np.int32(count))
 
 
+def test_a_loop_on_small_arrays_is_one_kernel(checked, spy):
+    arguments = np.arange(5, dtype=np.int32), np.int32(20)
+    program = checked(loop("parameter(1)", 5), *arguments)
+    downloads = spy("download")
+    program(*arguments)
+    assert (program.ir.count("ptx_kernel"), len(downloads)) == (1, 3)
+
+
 def test_a_short_loop_is_unrolled(checked):
     assert " while(" not in str(checked(loop("constant(3)")).module)
 
 
 @pytest.mark.parametrize(("dtype", "selector"), [("s32", -1), ("s32", 0), ("pred", 0), ("pred", 1)])
-def test_conditional(checked, dtype, selector):
+@pytest.mark.parametrize("rows", [6, 600])
+def test_conditional(checked, dtype, selector, rows):
     branches = "".join(
-        f"{op} {{\n x = f32[6,4] parameter(0)\n ROOT y = f32[6,4] {op}(x)\n}}\n"
+        f"{op} {{\n x = f32[{rows},4] parameter(0)\n ROOT y = f32[{rows},4] {op}(x)\n}}\n"
         for op in ("negate", "sqrt")
     )
     which = np.array(selector, hloom.hlo.DType[dtype.upper()].numpy)
     checked(f"""{branches} ENTRY
         which = {dtype}[] parameter(0)
-        x = f32[6,4] parameter(1)
-        ROOT y = f32[6,4] conditional(which, x, x), branch_computations={{negate, sqrt}}""",
-        which, X)  # fmt: skip
+        x = f32[{rows},4] parameter(1)
+        ROOT y = f32[{rows},4] conditional(which, x, x), branch_computations={{negate, sqrt}}""",
+        which, np.resize(X, (rows, 4)))  # fmt: skip
 
 
 def test_a_schedule_is_recorded_once_and_then_replayed(gpu_backend, parse, spy):

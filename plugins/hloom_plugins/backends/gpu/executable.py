@@ -13,10 +13,11 @@ import numpy as np
 
 import hloom
 from hloom import hlo, runtime
-from hloom_plugins.backends.gpu import arrays
+from hloom_plugins.backends.gpu import arrays, chains
 from hloom_plugins.backends.gpu.device import Device, Memory
 from hloom_plugins.backends.gpu.lowering import Lowering
 from hloom_plugins.backends.gpu.replay import Part, Player
+from hloom_plugins.backends.gpu.site import finished_ir
 from hloom_plugins.backends.gpu.threads import ALIGNMENT
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
@@ -31,14 +32,15 @@ class GpuExecutable(runtime.Executable):
         self._device, lowering = device, Lowering(device, compilation.flags)
         with device.active():
             self.plan = plan = runtime.plan(self.module, lowering.describe)
-            text = str(lowering.code)
+            steps = chains.chained(lowering.code, plan.steps)
+            text = finished_ir(lowering.code, chains.launches(steps))
             compilation.emit("ll", text)
             self.ir = text if compilation.flags.xla_gpu_embed_ir else None
             launcher = device.load(text, compilation)
             self._passed = [b for b in plan.buffers if b.kind in ("parameter", "result")]
             fixed = self._place(plan)
             places = {buffer: place for place, buffer in enumerate([*self._passed, *fixed])}
-            self._play = Player(device, plan.steps, places, list(fixed.values()), launcher).play
+            self._play = Player(device, steps, places, list(fixed.values()), launcher).play
         self._entry = _ENTRY(functools.partial(_enter, device, self._play, len(self._passed)))
         function = ctypes.cast(self._entry, ctypes.c_void_p).value or 0
         self.native = runtime.NativeEntry(function, 0, device.platform)

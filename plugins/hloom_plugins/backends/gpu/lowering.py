@@ -2,33 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 import hloom
 from hloom import hlo, runtime
 from hloom.codegen import bodies
 from hloom.codegen.kernel import Code
-from hloom_plugins.backends.gpu import tuning
+from hloom_plugins.backends.gpu import kernels, tuning
 from hloom_plugins.backends.gpu.device import Device
-from hloom_plugins.backends.gpu.kernels import loops, scans, sorts, updates
 from hloom_plugins.backends.gpu.matmuls import FUSION_KIND, Matmul
 from hloom_plugins.backends.gpu.site import Site
 from hloom_plugins.backends.gpu.threads import FLOAT_OPS
 from hloom_plugins.convolution import ConvCall
 
-_GENERATORS: tuple[Callable[[Site], bool], ...] = (
-    updates.dynamic_update,
-    updates.scatter,
-    updates.select_and_scatter,
-    scans.generate,
-    sorts.generate,
-    loops.generate,
-)
-"""The first to accept wins."""
-
 
 class Lowering:
-    """What it gives the plan as a kernel is a list of launches, or a library's `Routine`."""
+    """What it gives the plan as a kernel is a `Site`, or a library's `Routine`."""
 
     def __init__(self, device: Device, flags: hloom.Flags) -> None:
         self._device, self._flags = device, flags
@@ -70,4 +59,4 @@ class Lowering:
 
     def _generate(self, inst: hlo.Instruction, body: hlo.Computation) -> runtime.Needs | None:
         site = Site(self.code, inst.name, body, deterministic=self._flags.xla_gpu_deterministic_ops)
-        return site.needs if any(generate(site) for generate in _GENERATORS) else None
+        return site.needs if kernels.generate(site) else None

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from hloom import hlo, runtime
+from hloom_plugins.backends.gpu.chains import Chain, Step
 from hloom_plugins.backends.gpu.device import Device, Launch, Operation, Routine, Work
 from hloom_plugins.backends.gpu.passes.trip_counts import known_trip_count
 
@@ -28,7 +29,7 @@ class Player:
     def __init__(
         self,
         device: Device,
-        steps: list[runtime.Step],
+        steps: Sequence[Step],
         places: Mapping[runtime.Buffer, int],
         fixed: Sequence[int],
         launcher: Callable[[Launch], Operation],
@@ -37,10 +38,12 @@ class Player:
         self._table = functools.partial(_table, fixed)
         self.play = self._sequence(self._items(steps))
 
-    def _items(self, steps: list[runtime.Step]) -> list[Call | Part]:
+    def _items(self, steps: Sequence[Step]) -> list[Call | Part]:
         items: list[Call | Part] = []
         for step in steps:
             match step:
+                case Chain():
+                    items.append(self._call(self._launcher(step.launch), step.buffers))
                 case runtime.Run():
                     items += self._calls(step)
                 case runtime.Copy():
@@ -57,7 +60,7 @@ class Player:
     def _calls(self, run: runtime.Run) -> list[Call]:
         kernel = run.needs.kernel
         if not isinstance(kernel, Routine):
-            return [self._call(self._launcher(launch), run.buffers()) for launch in kernel]
+            return [self._call(self._launcher(launch), run.buffers()) for launch in kernel.launches]
         result, *own_scratch = run.results
         scratch = max([run.scratch, *own_scratch], key=lambda buffer: buffer.size)
         return [self._call(kernel.run, [*run.operands, result, scratch])]

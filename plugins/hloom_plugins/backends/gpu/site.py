@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -45,6 +45,8 @@ class Site:
         self.name = re.sub(r"[^A-Za-z0-9_]", "_", name)[:60]
         self.results = bodies.results_of(body)
         self.launches: list[Launch] = []
+        self.is_small = True
+        """Whether each launch is one block, whose threads never wait for each other."""
         # These three must be settled before the first launch.
         self.scratch_bytes = 0
         self.updates: tuple[int, ...] = ()
@@ -53,7 +55,7 @@ class Site:
     @property
     def needs(self) -> runtime.Needs:
         overwrites = frozenset(self.overwrites)
-        return runtime.Needs(self.launches, self.scratch_bytes, self.updates, overwrites)
+        return runtime.Needs(self, self.scratch_bytes, self.updates, overwrites)
 
     def reserve(self, dtype: hlo.DType, size: int) -> Region:
         region = Region(self.scratch_bytes, dtype, size)
@@ -61,7 +63,7 @@ class Site:
         return region
 
     @contextlib.contextmanager
-    def launch(self, blocks: int, threads: int = BLOCK) -> Iterator[Frame]:
+    def launch(self, blocks: int, threads: int) -> Iterator[Frame]:
         """Emit a kernel that runs after the earlier ones have ended."""
         if blocks > _MOST_BLOCKS:
             raise hloom.UnsupportedError("it is too large for one launch")
@@ -70,15 +72,10 @@ class Site:
         sizes = [*(shape.byte_size for shape in operands + results), self.scratch_bytes]
         pairs = {*self.overwrites, *zip(self.updates, range(len(results)), strict=False)}
         aliased = {i for operand, result in pairs for i in (operand, len(operands) + result)}
-        name = f"hloom_{self.name}_{len(self.code.module.globals)}"
-        with self.code.function(name, [POINTER] * len(sizes), exported=True) as k:
-            _mark_as_kernel(k, threads)
-            for number, (argument, size) in enumerate(zip(k.function.args, sizes, strict=True)):
-                argument.attributes.align, argument.attributes.dereferenceable = ALIGNMENT, size
-                if number not in aliased:
-                    argument.add_attribute("noalias")
-            yield Frame(self, k, blocks, threads)
+        with kernel_function(self.code, self.name, sizes, set(range(len(sizes))) - aliased) as k:
+            yield (frame := Frame(self, k, k.arguments, blocks, threads))
         self.launches.append(Launch(k.name, blocks, threads, len(sizes)))
+        self.is_small &= blocks == 1 and not frame.has_barrier
 
     def each(self, count: int) -> Iterator[tuple[Frame, Index]]:
         """Emit a kernel with a thread for each number below `count`. They must not cooperate."""
@@ -92,10 +89,12 @@ class Site:
 class Frame(Threads):
     """The inside of one kernel: its thread and its buffers."""
 
-    def __init__(self, site: Site, k: Kernel, blocks: int, threads: int) -> None:
+    def __init__(
+        self, site: Site, k: Kernel, arguments: Sequence[Value], blocks: int, threads: int
+    ) -> None:
         super().__init__(k, blocks, threads)
         self.site = site
-        pointers = iter(k.arguments)
+        pointers = iter(arguments)
         self.inputs = {
             x: DeviceBuffer(next(pointers), x.dtype, x.shape.size, readonly=True)
             for x in site.body.parameters
@@ -118,17 +117,39 @@ class Frame(Threads):
 
 
 def block_size(threads: int) -> int:
-    """Small launches get small blocks, which spread over more multiprocessors."""
-    return min(max(power_of_two(threads // 128), 64 if threads > WARP else WARP), BLOCK)
+    """Modest launches get small blocks, which spread over more multiprocessors."""
+    if threads <= BLOCK:
+        return max(power_of_two(threads), WARP)
+    return min(max(power_of_two(threads // 128), 2 * WARP), BLOCK)
 
 
 def power_of_two(least: int) -> int:
     return 1 << max(least - 1, 0).bit_length()
 
 
-def _mark_as_kernel(k: Kernel, threads: int) -> None:
-    module = k.code.module
-    k.function.calling_convention = "ptx_kernel"
-    # Knowing the block's size, ptxas leaves each thread as many registers as it can have.
-    limit = [k.function, ir.MetaDataString(module, "maxntidx"), ir.IntType(32)(threads)]
-    module.add_named_metadata("nvvm.annotations", limit)
+@contextlib.contextmanager
+def kernel_function(
+    code: Code, name: str, sizes: Sequence[int], unshared: Container[int]
+) -> Iterator[Kernel]:
+    """Emit a kernel on buffers of so many bytes. Those in `unshared` overlap no other."""
+    name = f"hloom_{name}_{len(code.module.globals)}"
+    with code.function(name, [POINTER] * len(sizes), exported=True) as k:
+        k.function.calling_convention = "ptx_kernel"
+        for number, (argument, size) in enumerate(zip(k.function.args, sizes, strict=True)):
+            argument.attributes.align, argument.attributes.dereferenceable = ALIGNMENT, size
+            if number in unshared:
+                argument.add_attribute("noalias")
+        yield k
+
+
+def finished_ir(code: Code, launches: Iterable[Launch]) -> str:
+    """The text of the kernels that are launched."""
+    module, threads = code.module, {launch.kernel: launch.threads for launch in launches}
+    for function in module.functions:
+        if function.name in threads:
+            # Knowing the block's size, ptxas leaves each thread as many registers as it can have.
+            limit = ir.MetaDataString(module, "maxntidx"), ir.IntType(32)(threads[function.name])
+            module.add_named_metadata("nvvm.annotations", [function, *limit])
+        elif function.blocks:
+            del module.globals[function.name]
+    return str(code)

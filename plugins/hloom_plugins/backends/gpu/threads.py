@@ -117,7 +117,9 @@ class Threads:
     """One thread's view of a launch of `blocks` blocks of `count` threads each."""
 
     def __init__(self, k: Kernel, blocks: int, count: int) -> None:
-        self.k, self.count = k, count
+        self.k, self.count, self.has_barrier = k, count, False
+        self.scope = k.scope
+        """Where all the threads run, under no condition."""
         self.block = self._register("ctaid", blocks)
         self.thread = self._register("tid", count)
         self.number = self.block * count + self.thread
@@ -135,6 +137,7 @@ class Threads:
 
     def barrier(self) -> None:
         """Wait for the whole block. Each of its threads must come here."""
+        self.has_barrier = True
         self.k.call("llvm.nvvm.barrier0")
 
     def shuffle(self, value: Value, source: Value) -> Value:

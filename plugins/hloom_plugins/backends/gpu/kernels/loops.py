@@ -172,7 +172,7 @@ class Loops:
         tiled = [self._levels.index(level), len(self._levels) - 1]
         extents = _extents(self._levels)
         counts = [-(-n // _TILE) if d in tiled else n for d, n in enumerate(extents)]
-        with self.site.launch(math.prod(counts)) as frame:
+        with self.site.launch(math.prod(counts), BLOCK) as frame:
             k, corner = frame.k, unflatten(frame.block, counts)
             warp, lane = divmod(frame.thread, _TILE)
             lines = [warp + first for first in range(0, _TILE, BLOCK // _TILE)]

@@ -127,7 +127,9 @@ class TeamElements(Elements):
         k, extents = team.frame.k, indexing.inner_extents(inst)
         variables = {v for index in position for v in index.variables if not isinstance(v, Lane)}
         width = max((index.lanes for index in position), default=1)
-        is_common = variables <= team.row.variables and guard is None and k.scope is k.outermost
+        is_common = (
+            variables <= team.row.variables and guard is None and k.scope is team.frame.scope
+        )
         is_long = math.prod(extents) >= SHORTEST_SHARED
         if not (is_common and is_long) or width > team.formation.row_lanes:
             return super().sweep(request)

@@ -35,6 +35,8 @@ def _shape_problem(shape: hlo.Shape) -> str | None:
 def _op_problem(inst: hlo.Instruction) -> str | None:
     from hloom.codegen import indexing
 
+    if not inst.shape.size and not inst.has_side_effects:
+        return None
     if inst.opcode == "custom-call":
         target = inst.attr("custom_call_target")
         return None if ConvCall.of(inst) else f"there is no kernel for the custom call '{target}'"
