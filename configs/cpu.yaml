@@ -17,6 +17,7 @@ passes:
       - constant-folding
       - cse
       - dce
+  - chain-tiler
   - pipeline: convolutions
     passes:
       - conv-rewriter
