@@ -233,18 +233,7 @@ def _reduced_dims(inst: hlo.Instruction) -> list[int]:
 def _reshaped(position: Position, source: Sequence[int], target: Sequence[int]) -> Position:
     """Convert each run of dimensions on its own, so that one's range cannot blur another's."""
     result = [ZERO] * len(target)
-    ours = [d for d, size in enumerate(source) if size != 1]
-    theirs = [d for d, size in enumerate(target) if size != 1]
-    while ours:
-        run, other_run = [ours.pop()], [theirs.pop()]
-        size, other_size = source[run[0]], target[other_run[0]]
-        while size != other_size:
-            if size < other_size:
-                run.insert(0, ours.pop())
-                size *= source[run[0]]
-            else:
-                other_run.insert(0, theirs.pop())
-                other_size *= target[other_run[0]]
+    for run, other_run in hlo.reshape_runs(source, target):
         flat = flatten([position[d] for d in run], [source[d] for d in run])
         for d, index in zip(
             other_run, unflatten(flat, [target[d] for d in other_run]), strict=True

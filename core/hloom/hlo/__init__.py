@@ -67,7 +67,7 @@ from hloom.hlo.printer import computation_text, instruction_text, module_text
 from hloom.hlo.randomness import expand_rng
 from hloom.hlo.scanner import ParseError
 from hloom.hlo.shape_text import parse_shape
-from hloom.hlo.shapes import Shape, ShapeIndex, Signature, row_major
+from hloom.hlo.shapes import Shape, ShapeIndex, Signature, reshape_runs, row_major
 from hloom.hlo.terms import Term
 from hloom.hlo.verifier import verify, verify_computation
 
@@ -143,6 +143,7 @@ __all__ = [
     "reduce",
     "remainder",
     "reshape",
+    "reshape_runs",
     "reverse",
     "row_major",
     "rsqrt",

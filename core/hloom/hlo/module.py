@@ -59,6 +59,11 @@ class Module:
         for computation in self.computations:
             yield from computation.post_order()
 
+    def executed_instructions(self) -> Iterator[Instruction]:
+        """Like `post_order`, but only in the `executed_computations`."""
+        for computation in self.executed_computations:
+            yield from computation.post_order()
+
     def clone(self) -> Module:
         """Return a deep copy. Constants' values, which are immutable, are shared."""
         twins: dict[Computation, Computation] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
@@ -19,6 +19,27 @@ MAX_RANK = 32
 
 def row_major(rank: int) -> tuple[int, ...]:
     return tuple(range(rank - 1, -1, -1))
+
+
+def reshape_runs(
+    source: Sequence[int], target: Sequence[int]
+) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+    """Pair a reshape's shortest runs of dimensions that hold equally many elements, last first.
+
+    Dimensions of size 1 are in no run, and an empty array has none.
+    """
+    ours, theirs = ([d for d, size in enumerate(dims) if size != 1] for dims in (source, target))
+    while ours and 0 not in source:
+        run, other_run = [ours.pop()], [theirs.pop()]
+        size, other_size = source[run[0]], target[other_run[0]]
+        while size != other_size:
+            if size < other_size:
+                run.insert(0, ours.pop())
+                size *= source[run[0]]
+            else:
+                other_run.insert(0, theirs.pop())
+                other_size *= target[other_run[0]]
+        yield tuple(run), tuple(other_run)
 
 
 @attrs.frozen(cache_hash=True, repr=False)

@@ -3,14 +3,7 @@
 import hloom
 from hloom_plugins.convolution import hooks
 from hloom_plugins.convolution.algorithms import Algorithm, Buffers, Tuning
-from hloom_plugins.convolution.calls import (
-    REPLACING,
-    ConvCall,
-    Kind,
-    Role,
-    add_custom_calls,
-    unfused_instructions,
-)
+from hloom_plugins.convolution.calls import REPLACING, ConvCall, Kind, Role, add_custom_calls
 from hloom_plugins.convolution.config import Activation, Addend, ConvConfig
 from hloom_plugins.convolution.formats import Format, Formats
 from hloom_plugins.convolution.support import ConvSupport
@@ -30,7 +23,6 @@ __all__ = [
     "Role",
     "Tuning",
     "add_custom_calls",
-    "unfused_instructions",
 ]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import hloom
@@ -199,17 +199,6 @@ def add_custom_calls(calls: hloom.CustomCalls, library: str) -> None:
     """Let the evaluator run a back end's convolution calls."""
     for kind in Kind:
         calls.add(kind.target(library), _evaluate, reference_only=True)
-
-
-def unfused_instructions(module: hlo.Module) -> Iterator[hlo.Instruction]:
-    """Yield the instructions outside fusions, operands first. Safe to edit under."""
-
-    def callees(computation: hlo.Computation) -> list[hlo.Computation]:
-        callers = computation.instructions if computation.callees else ()
-        return [c for inst in callers if inst.opcode != "fusion" for c in inst.called_computations]
-
-    for computation in hlo.post_order([module.entry], callees):
-        yield from computation.post_order()
 
 
 def _evaluate(inst: hlo.Instruction, *arrays: Any) -> Any:

@@ -6,14 +6,7 @@ from collections.abc import Sequence
 
 import hloom
 from hloom import hlo
-from hloom_plugins.convolution import (
-    REPLACING,
-    ConvCall,
-    Kind,
-    Role,
-    gradients,
-    unfused_instructions,
-)
+from hloom_plugins.convolution import REPLACING, ConvCall, Kind, Role, gradients
 
 
 @hloom.hookimpl
@@ -37,7 +30,7 @@ def rewrite_convolutions(module: hlo.Module, flags: hloom.Flags, hooks: hloom.Ho
     if support is None:
         return
     matchers = [matcher for name, matcher in _MATCHERS.items() if name in flags.conv_kinds]
-    for inst in unfused_instructions(module):
+    for inst in module.executed_instructions():
         if inst.opcode != "convolution" or not all(map(_is_plain, (inst, *inst.operands))):
             continue
         for matcher in matchers:

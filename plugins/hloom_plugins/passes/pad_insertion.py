@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import hloom
 from hloom import hlo
-from hloom_plugins.convolution import REPLACING, ConvCall, Role, unfused_instructions
+from hloom_plugins.convolution import REPLACING, ConvCall, Role
 
 _KINDS = ("forward", "backward-input", "backward-filter")
 
@@ -31,7 +31,7 @@ def insert_pads(module: hlo.Module, flags: hloom.Flags, hooks: hloom.Hooks) -> N
     support = hooks.hloom_conv_support(flags=flags)
     if support is None:
         return
-    for inst in unfused_instructions(module):
+    for inst in module.executed_instructions():
         call = ConvCall.of(inst)
         if call is None or _kind_name(call) not in flags.conv_pad_kinds:
             continue

@@ -7,7 +7,7 @@ import warnings
 
 import hloom
 from hloom import hlo
-from hloom_plugins.convolution import REPLACING, Algorithm, ConvCall, unfused_instructions
+from hloom_plugins.convolution import REPLACING, Algorithm, ConvCall
 from hloom_plugins.passes.algorithm_picker.results import Results
 
 
@@ -34,7 +34,7 @@ def hloom_add_passes(passes: hloom.Passes) -> None:
 def pick_algorithms(module: hlo.Module, flags: hloom.Flags, hooks: hloom.Hooks) -> None:
     """Record an algorithm in each convolution call's backend config, and size its scratch."""
     support = hooks.hloom_conv_support(flags=flags)
-    calls = {x: call for x in unfused_instructions(module) if (call := ConvCall.of(x))}
+    calls = {x: call for x in module.executed_instructions() if (call := ConvCall.of(x))}
     if support is None or not calls:
         return
     tuning = support.tuning()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hloom
 from hloom import hlo
-from hloom_plugins.convolution import REPLACING, ConvCall, ConvSupport, unfused_instructions
+from hloom_plugins.convolution import REPLACING, ConvCall, ConvSupport
 from hloom_plugins.passes.fused_relu_rewriter.chains import followers
 from hloom_plugins.passes.fused_relu_rewriter.steps import STEPS, Step
 
@@ -33,7 +33,7 @@ def fuse_epilogues(module: hlo.Module, flags: hloom.Flags, hooks: hloom.Hooks) -
     if support is None:
         return
     steps = [step for name, step in STEPS.items() if name in flags.conv_fused_parts]
-    for inst in unfused_instructions(module):
+    for inst in module.executed_instructions():
         call = ConvCall.of(inst)
         if call is None or not (call.kind.is_forward and call.result.dtype.is_float):
             continue

@@ -34,7 +34,7 @@ def hloom_add_passes(passes: hloom.Passes) -> None:
 
 def assign_layouts(module: hlo.Module, flags: hloom.Flags, hooks: hloom.Hooks) -> None:
     """Give convolutions the layouts that the back end prefers, and spread them with few copies."""
-    computations = rules.executed(module)
+    computations = module.executed_computations
     convolutions = call_layouts(computations, flags, hooks)
     if convolutions or not _row_major_suits(module, computations):
         constraints = Constraints(module, computations, convolutions)
@@ -49,7 +49,7 @@ def assign_layouts(module: hlo.Module, flags: hloom.Flags, hooks: hloom.Hooks) -
 
 def verify_layouts(module: hlo.Module, flags: hloom.Flags, hooks: hloom.Hooks) -> None:
     """Check that layouts agree wherever an op, a convolution or the caller needs them to."""
-    verifier.verify(module, call_layouts(rules.executed(module), flags, hooks))
+    verifier.verify(module, call_layouts(module.executed_computations, flags, hooks))
 
 
 def _row_major_suits(module: hlo.Module, computations: list[hlo.Computation]) -> bool:

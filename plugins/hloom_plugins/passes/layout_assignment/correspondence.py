@@ -82,21 +82,7 @@ def _gathered(inst: hlo.Instruction) -> list[tuple[int, int]]:
 
 @functools.lru_cache(maxsize=4096)
 def _reshape(source: Dims, target: Dims) -> Correspondence:
-    """Pair the shortest runs of dimensions that hold equally many elements."""
-    pairs: list[tuple[Dims, Dims]] = []
-    ours, theirs = ([d for d, size in enumerate(dims) if size != 1] for dims in (source, target))
-    while ours and 0 not in source:
-        run, other_run = [ours.pop()], [theirs.pop()]
-        size, other_size = source[run[0]], target[other_run[0]]
-        while size != other_size:
-            if size < other_size:
-                run.insert(0, ours.pop())
-                size *= source[run[0]]
-            else:
-                other_run.insert(0, theirs.pop())
-                other_size *= target[other_run[0]]
-        pairs.append((tuple(run), tuple(other_run)))
-    return _between(source, target, pairs)
+    return _between(source, target, list(hlo.reshape_runs(source, target)))
 
 
 @functools.lru_cache(maxsize=4096)

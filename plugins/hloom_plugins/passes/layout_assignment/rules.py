@@ -30,11 +30,6 @@ _SEE_BYTES = frozenset({"bitcast", "infeed", "outfeed", "send", "send-done", "re
 _CONSTRAINTS = "operand_layout_constraints"
 
 
-def executed(module: hlo.Module) -> list[hlo.Computation]:
-    """The entry and what its control flow reaches, callees first. Fusions' bodies are not."""
-    return hlo.post_order([module.entry], lambda c: [x for _, x in flow_calls(c)])
-
-
 def flow_calls(computation: hlo.Computation) -> list[tuple[hlo.Instruction, hlo.Computation]]:
     flow = (x for x in computation.instructions if x.opcode in CONTROL_FLOW)
     return [(inst, callee) for inst in flow for callee in inst.called_computations]

@@ -19,7 +19,7 @@ def verify(module: hlo.Module, convolutions: Mapping[hlo.Instruction, CallLayout
     for parameter, shape in zip(module.entry.parameters, signature.parameters, strict=True):
         _check(parameter, ("this entry parameter", parameter.shape, shape))
     _check(module.entry.root, ("the entry's result", module.entry.root.shape, signature.result))
-    for computation in rules.executed(module):
+    for computation in module.executed_computations:
         for inst in computation.instructions:
             call = convolutions.get(inst)
             for expectation in _of_convolution(inst, call) if call else _of_op(inst):

@@ -12,7 +12,6 @@ from hloom_plugins.convolution import (
     Format,
     Kind,
     Role,
-    unfused_instructions,
 )
 
 
@@ -21,7 +20,7 @@ def expand_convolutions(module: hlo.Module, flags: hloom.Flags) -> None:
 
     A depthwise one does little arithmetic, so that fusing it with its neighbours matters most.
     """
-    for inst in list(unfused_instructions(module)):
+    for inst in list(module.executed_instructions()):
         if not (call := ConvCall.of(inst)):
             continue
         is_depthwise = call.is_depthwise and call.kind is not Kind.BACKWARD_FILTER
