@@ -18,10 +18,10 @@ passes:
     passes:
       - algsimp
       - tuple-simplifier
+      - while-simplifier
       - constant-folding
       - cse
       - dce
-      - loop-unroller
   - pipeline: convolutions
     passes:
       - conv-rewriter

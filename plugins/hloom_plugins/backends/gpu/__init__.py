@@ -56,7 +56,6 @@ def hloom_add_passes(passes: hloom.Passes) -> None:
     passes.add("gemm-rewriter", gemm_rewriter.rewrite_products)
     passes.add("gpu-conv-expander", conv_expander.expand_convolutions)
     passes.add("gpu-support-checker", support_checker.check_support)
-    passes.add("loop-unroller", trip_counts.unroll_loops)
     passes.add("topk-expander", topk_expander.expand_top_k)
     passes.add("trip-count-annotator", trip_counts.annotate_trip_counts)
 
