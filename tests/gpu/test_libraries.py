@@ -1,4 +1,4 @@
-"""What cuDNN and cuBLASLt can check without a GPU. `tox -e cuda` installs them."""
+"""What cuDNN and cuBLASLt can check without a GPU. The `cuda-libraries` extra has them."""
 
 import itertools
 import json
