@@ -52,13 +52,11 @@ def measure_hloom(function, args):
     jax.jit(lambda *a: function(*a)).lower(*args)  # Start-up is charged to neither side.
     for jit in jax.jit, hloom.jit:
         jit(lambda x: -x)(1.0)
-    xla, ours = (
-        jax.jit(lambda *a: function(*a)),
-        hloom.jit(lambda *a: function(*a), plugins=[arenas]),
-    )
+    xla, ours = (jit(lambda *a: function(*a)) for jit in (jax.jit, hloom.jit))
     sides = {"XLA": waited_for(xla, args), "hloom": waited_for(ours, args)}
     row = {f"{name} first": seconds_of(call) for name, call in sides.items()}
     check("hloom", ours(*args), xla(*args))
+    hloom.jit(function, plugins=[arenas]).lower(*args)  # Apart, since a plugin skips the cache.
     temporaries = xla.lower(*args).compile().memory_analysis().temp_size_in_bytes
     return row | race(sides) | {"arena": arenas.sizes[0], "temporaries": temporaries}
 
