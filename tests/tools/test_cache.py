@@ -181,6 +181,7 @@ def test_a_plugin_object_may_have_state_and_so_is_never_cached(make_plugin):
 @pytest.mark.parametrize(
     "flag", ["xla_dump_to", "xla_cpu_dump_debug_json_to", "xla_cpu_dump_autotune_results_to"]
 )
+@pytest.mark.filterwarnings("ignore:there are no results")
 def test_a_hit_never_swallows_a_dump(flag, tmp_path):
     module = hloom.parse("""ENTRY main {
       x = f32[1,8,8,16] parameter(0)
@@ -335,3 +336,13 @@ def test_a_new_process_reuses_a_jitted_function_without_importing_a_code_generat
         ["903.0", "True"],
         ["903.0", "False"],
     ]
+
+
+def test_a_warning_is_given_each_time(tmp_path):
+    scale = "def scale(module): hloom.warn('look out')"
+    (tmp_path / "warning.py").write_text(PLUGIN.partition("def scale")[0] + scale)
+    options = {"config": {"passes": ["scale"]}, "plugins": [tmp_path / "warning.py"]}
+    for _ in range(2):
+        with pytest.warns(RuntimeWarning, match="look out"):
+            assert not hits(**options)
+    assert [hits(), hits()] == [False, True]

@@ -41,6 +41,8 @@ def hloom_add_commands(commands: hloom.Commands) -> None:
         save: Path | None,
     ) -> None:
         """Compile random modules, and compare their results with the evaluator's."""
+        if "cache" in session.flags:  # Throwaway programs would push the user's out of it.
+            session = session.with_flags({"cache": False})
         failures = 0
         for number, problem in _outcomes(session, range(seed, seed + count), largest, each_pass):
             if problem:
