@@ -41,6 +41,7 @@ passes:
   - tuple-simplifier: {layout_sensitive: true}
   - dce
   - gemm-rewriter
+  - cse: {layout_sensitive: true}
   - trip-count-annotator
   - reduction-splitter
   - fusion: {for_gpu: true}

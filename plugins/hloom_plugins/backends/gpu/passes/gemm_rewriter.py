@@ -38,7 +38,10 @@ def _on_matrices(dot: Instruction) -> Instruction:
     """Put copies around a dot wherever an array is no batch of matrices."""
 
     def legal(shape: hlo.Shape, axes: Axes) -> hlo.Shape:
-        return shape if Matrices.of(shape, axes) else shape.with_layout(axes.layout)
+        if Matrices.of(shape, axes):
+            return shape
+        # A copy that keeps the fastest dimension is cheaper, and often serves several dots.
+        return shape.with_layout((axes.transposed if shape.layout[0] in axes.rows else axes).layout)
 
     def copied(x: Instruction, shape: hlo.Shape) -> Instruction:
         return x if x.shape == shape else hlo.make("copy", x, shape=shape)
