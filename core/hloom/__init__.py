@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from hloom.framework.hookspecs import hookspec as hookspec
     from hloom.framework.logging import log_levels as log_levels
     from hloom.framework.logging import vlog as vlog
+    from hloom.framework.logging import warn as warn
     from hloom.framework.registries import Backends as Backends
     from hloom.framework.registries import Commands as Commands
     from hloom.framework.registries import Configs as Configs
@@ -51,7 +52,7 @@ else:
         "framework.compilation": "Compilation Observer PassRun",
         "framework.flags": "Flags",
         "framework.hookspecs": "Hooks hookimpl hookspec",
-        "framework.logging": "log_levels vlog",
+        "framework.logging": "log_levels vlog warn",
         "framework.registries": "Backends Commands Configs Frontends Hookspecs Passes",
         "framework.session": "Session",
         "hlo": "parse",

@@ -176,7 +176,8 @@ def test_results_are_saved_and_loaded_by_device(bench, tmp_path):
     bench.prepared.clear()
     assert bench.pick(**loading) == bench.pick(**loading, xla_gpu_autotune_level=0) == "slow"
     assert not bench.prepared
-    assert bench.pick(**loading, xla_gpu_compute_capability=8.6) == "quick"
+    with pytest.warns(RuntimeWarning, match="no tuning results for 'compute capability 8.6'"):
+        assert bench.pick(**loading, xla_gpu_compute_capability=8.6) == "quick"
     bench.offers.pop()
     assert bench.pick(**loading) == "quick"
 
@@ -223,3 +224,9 @@ def test_the_signature_leaves_out_names_but_not_the_config():
     assert signature(CALL) == signature(CALL.replace("x =", "z =").replace("(x,", "(z,"))
     changes = ", operand_precision={highest,highest}", ', backend_config={"conv_result_scale":2}'
     assert len({signature(CALL.replace('Forward"', f'Forward"{x}')) for x in ("", *changes)}) == 3
+
+
+def test_saving_results_without_tuning_warns(bench, tmp_path):
+    bench.offer("only")
+    with pytest.warns(RuntimeWarning, match="the autotune level is 0"):
+        bench.pick(xla_gpu_autotune_level=0, xla_gpu_dump_autotune_results_to=tmp_path / "t.json")

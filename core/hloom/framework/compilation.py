@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from hloom.framework.blame import blame
-from hloom.framework.logging import is_logging
+from hloom.framework.logging import is_logging, warnings_given
 
 if TYPE_CHECKING:
     from hloom import hlo
@@ -64,6 +64,7 @@ class Compilation:
         self.flags = flags
         self.hooks = hooks
         self.custom_calls = custom_calls
+        self._earlier_warnings = warnings_given.get()
         with blame("hook hloom_observe"):
             self._observers: list[Observer] = hooks.hloom_observe(compilation=self)
 
@@ -71,6 +72,11 @@ class Compilation:
     def is_watched(self) -> bool:
         """Whether an observer, or a log of more than the cache, would miss this compilation."""
         return any(each.needs_events for each in self._observers) or is_logging(besides="cache")
+
+    @property
+    def has_warned(self) -> bool:
+        """Whether `hloom.warn` was called since it began."""
+        return warnings_given.get() > self._earlier_warnings
 
     @property
     def wants_artifacts(self) -> bool:

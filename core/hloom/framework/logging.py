@@ -1,4 +1,4 @@
-"""Verbose logging with a level for each module, like XLA's VLOG. Silent unless asked for."""
+"""Warnings, and verbose logging with a level for each module, like XLA's VLOG."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 
@@ -34,6 +35,7 @@ class Levels:
 
 
 _active: ContextVar[Levels | None] = ContextVar("hloom_log_levels", default=None)
+warnings_given: ContextVar[int] = ContextVar("hloom_warnings_given", default=0)
 
 
 @functools.cache
@@ -54,6 +56,12 @@ def vlog(level: int, message: str, *arguments: object) -> None:
         from loguru import logger
 
         logger.opt(depth=1).bind(vlog_level=level).debug(message, *arguments)
+
+
+def warn(message: str) -> None:
+    """Give a `RuntimeWarning`. No cache keeps a compilation that warned, so it warns each time."""
+    warnings_given.set(warnings_given.get() + 1)
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def is_logging(*, besides: str) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import warnings
 from collections.abc import Container
 
 from hloom import hlo
@@ -13,7 +12,7 @@ from hloom.framework.compilation import Compilation, PassRun
 from hloom.framework.config import PassStep, Pipeline, Step
 from hloom.framework.flag_syntax import XLA_VARIABLE
 from hloom.framework.flags import Flag, Flags
-from hloom.framework.logging import vlog
+from hloom.framework.logging import vlog, warn
 from hloom.framework.registries import Pass, Passes
 
 
@@ -149,4 +148,4 @@ class Runner:
         )
         if self._compilation.flags.xla_unsupported_crash_on_hlo_pass_fix_max_iterations:
             raise HloomError(message)
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        warn(message)

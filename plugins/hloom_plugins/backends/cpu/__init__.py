@@ -17,6 +17,7 @@ def hloom_add_flags(flags: hloom.Flags) -> None:
         "xla_cpu_llvm_cl_opts",
         default=[],
         help="LLVM's own command-line options. LLVM then runs in a child process.",
+        cacheable=False,  # Many of them print or write something.
     )
     flags.add("xla_cpu_embed_ir", default=False, help="Keep the LLVM IR, as the program's `ir`.")
     flags.add("xla_cpu_parallel", default=True, help="Share large kernels among threads.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 
 import hloom
 from hloom import hlo
@@ -59,7 +58,7 @@ def pick_algorithms(module: hlo.Module, flags: hloom.Flags, hooks: hloom.Hooks) 
             picks[first] = min(offered.values(), key=lambda each: (each.cost, each.scratch_bytes))
     if (wish := flags.conv_algorithm) and wish not in names:
         message = f"conv_algorithm '{wish}' is offered for no convolution"
-        warnings.warn(message + hloom.suggestion(wish, names), RuntimeWarning, stacklevel=1)
+        hloom.warn(message + hloom.suggestion(wish, names))
     if to_time:
         picks |= _timed(to_time, calls, results)
     results.save()

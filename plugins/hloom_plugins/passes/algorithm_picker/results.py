@@ -20,6 +20,8 @@ class Results:
     def __init__(self, tuning: Tuning) -> None:
         self._tuning = tuning
         self._entries = _read(tuning.load_from).get(tuning.device, {}) if tuning.load_from else {}
+        if tuning.load_from and not self._entries:
+            hloom.warn(f"{tuning.load_from} holds no tuning results for '{tuning.device}'")
         if tuning.dump_to:
             self._saved()  # Refuse somebody else's file before any time is spent.
 
@@ -33,6 +35,9 @@ class Results:
         """Add to what the file holds, since a program may compile many modules."""
         if not self._tuning.dump_to:
             return
+        if not self._entries:
+            cause = "nothing was timed" if self._tuning.is_on else "the autotune level is 0"
+            hloom.warn(f"there are no results to add to {self._tuning.dump_to}, since {cause}")
         devices = self._saved()
         devices.setdefault(self._tuning.device, {}).update(self._entries)
         text = json.dumps({"version": VERSION, "devices": devices}, indent=1, sort_keys=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -63,7 +62,7 @@ def fastest(name: str, call: ConvCall, candidates: Sequence[Algorithm]) -> Trial
         causes = "; ".join(f"'{algorithm}': {fault}" for algorithm, fault in faults.items())
         raise hloom.HloomError(f"every algorithm failed on {name}: {causes}")
     for dropped, cause in faults.items():
-        warnings.warn(f"dropped algorithm '{dropped}' for {name}: {cause}", RuntimeWarning, 1)
+        hloom.warn(f"dropped algorithm '{dropped}' for {name}: {cause}")
     for trial in trials:
         hloom.vlog(2, "{}: {} takes {:.1f} us", name, trial.algorithm.name, trial.seconds * 1e6)
     limit = min(trial.seconds for trial in trials) + _TIE_SECONDS

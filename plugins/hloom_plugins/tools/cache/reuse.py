@@ -6,7 +6,6 @@ import functools
 import hashlib
 import re
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -35,8 +34,7 @@ def reused_or_compiled(
         store = Store(folder)
     except (OSError, sources.UnknowableError) as error:
         if isinstance(error, NotPrivateError):
-            message = f"hloom does not use the cache {folder}: {error.strerror}"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            hloom.warn(f"hloom does not use the cache {folder}: {error.strerror}")
         hloom.vlog(1, "No cache for {}: {}", module.name, error)
         return None
 
@@ -52,7 +50,7 @@ def reused_or_compiled(
             # A program that is loaded again checks its arguments against the unoptimized module.
             fits = _interface(module) == interface
             is_same_code = len(sys.modules) == imported or _has_stamps(session, code)
-            if executable.image and fits and is_same_code:
+            if executable.image and fits and is_same_code and not compilation.has_warned:
                 chunks = entries.encode(executable.image, key, constants)
                 _write(store, key, chunks, room=flags.cache_size_mb << 20)
     executable.key = key
