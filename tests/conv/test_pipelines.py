@@ -47,8 +47,7 @@ def test_a_frozen_block_is_three_calls_and_no_arithmetic(backend, calls_in):
     assert all(call.config.algorithm and call.config.activation_mode == "kRelu" for call in calls)
     assert {x.opcode for x in result.post_order() if x.is_elementwise} <= {"copy"}
     arguments = random_arguments(module, 0)
-    got = hloom.compile(result, backend="interpreter")(*arguments)
-    assert mismatch(got, hloom.evaluate(module, *arguments)) is None
+    assert mismatch(hloom.evaluate(result, *arguments), hloom.evaluate(module, *arguments)) is None
 
 
 @pytest.mark.parametrize("frozen", [True, False])

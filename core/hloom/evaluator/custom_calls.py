@@ -76,4 +76,7 @@ class CustomCalls:
 
     @staticmethod
     def current() -> CustomCalls:
-        return _active.get(CustomCalls())
+        """The active targets, or else those of the installed plugins."""
+        from hloom.framework.plugins import Plugins
+
+        return _active.get(None) or Plugins.including(()).custom_calls
