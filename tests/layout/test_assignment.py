@@ -10,11 +10,9 @@ CONV = 'window={size=1x1}, dim_labels=bf01_oi01->bf01, custom_call_target="__cud
 NHWC = (1, 3, 2, 0)
 
 
-def assigned(text, row_major_entry=True, backend="gpu"):
-    module = hloom.parse(text)
-    if row_major_entry:
-        module.entry_layout = module.entry.signature
-    return hloom.optimize(module, [PASS, "layout-verifier"], backend=backend)
+def assigned(text, choose=False, backend="gpu"):
+    module, flags = hloom.parse(text), {"choose_entry_layout": choose}
+    return hloom.optimize(module, [PASS, "layout-verifier"], backend=backend, flags=flags)
 
 
 def copied(module):
@@ -76,7 +74,7 @@ def test_a_dot_takes_its_operands_as_they_are():
     assert copied(module) == []
 
 
-def test_an_open_entry_layout_is_chosen_and_written_back():
+def test_an_open_entry_layout_is_kept_as_written_or_on_request_chosen():
     text = f"""
         ENTRY main {{
           x = f32[2,3,4,5] parameter(0)
@@ -84,9 +82,10 @@ def test_an_open_entry_layout_is_chosen_and_written_back():
           call = (f32[2,6,4,5], u8[0]) custom-call(x, w), {CONV}
           ROOT y = f32[2,6,4,5] get-tuple-element(call), index=0
         }}"""
-    module = assigned(text, row_major_entry=False)
+    module = assigned(text, choose=True)
     layout = module.entry_layout
     assert [shape.layout for shape in (*layout.parameters, layout.result)] == [NHWC] * 3
+    assert assigned(text).entry_layout == hloom.parse(text).entry.signature
     assert copied(module) == []
 
 

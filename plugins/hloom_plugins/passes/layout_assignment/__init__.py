@@ -18,6 +18,11 @@ def hloom_add_flags(flags: hloom.Flags) -> None:
         choices=("auto", *FORCED),
         help="The format of all convolutions. With auto, the back end chooses for each.",
     )
+    flags.add(
+        "choose_entry_layout",
+        default=False,
+        help="Without an entry_computation_layout, choose one instead of keeping what is written.",
+    )
     for name in FORCED:
         flags.add(
             f"xla_gpu_force_conv_{name}",
@@ -34,6 +39,8 @@ def hloom_add_passes(passes: hloom.Passes) -> None:
 
 def assign_layouts(module: hlo.Module, flags: hloom.Flags, hooks: hloom.Hooks) -> None:
     """Give convolutions the layouts that the back end prefers, and spread them with few copies."""
+    if not flags.choose_entry_layout:
+        module.entry_layout = module.entry_layout or module.entry.signature
     computations = module.executed_computations
     convolutions = call_layouts(computations, flags, hooks)
     if convolutions or not _row_major_suits(module, computations):
