@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -55,3 +56,14 @@ def test_the_environment_sets_levels_for_the_whole_process():
     done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, check=True)
     assert b"shown" in done.stderr
     assert b"hidden" not in done.stderr
+
+
+def test_the_command_line_names_the_package_that_logs(tmp_path):
+    (tmp_path / "conv.hlo").write_text("""ENTRY main {
+      x = f32[2,8,3] parameter(0)
+      w = f32[3,3,4] parameter(1)
+      y = convolution(x, w), window={size=3}, dim_labels=b0f_0io->b0f
+    }""")
+    words = [sys.executable, "-m", "hloom", "opt", "conv.hlo", "--backend", "gpu", "--vlog=1"]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, check=True, text=True)
+    assert re.search(r" algorithm_picker:\d+\] Replacing convolution .* with .*\n", done.stderr)

@@ -46,9 +46,10 @@ class _CommandWithFlags(click.Command):
             # A word left over was most likely meant as the value of the flag before it.
             for word in flags:
                 if "=" not in word and "extra argument" in error.message:
-                    hint = suggestion(word, options) or f"; give a flag's value as {word}=VALUE"
-                    message = f"{error.message}: {word} is no option of this command{hint}"
-                    raise click.UsageError(message, ctx) from None
+                    hint = f"give a flag's value as {word}=VALUE"
+                    if meant := suggestion(word, options):
+                        hint = f"{word} is no option of this command{meant}"
+                    raise click.UsageError(f"{error.message}: {hint}", ctx) from None
             raise
 
 
@@ -114,5 +115,10 @@ def _catch_misspelt_options(ctx: click.Context, plugins: tuple[str, ...]) -> Non
 def _log_tersely() -> None:
     from loguru import logger
 
+    def line_format(record: Any) -> str:
+        # loguru's own `module` is `__init__` for a package.
+        record["extra"]["module"] = record["name"].rpartition(".")[2]
+        return "<dim>{elapsed} {extra[module]}:{line}]</dim> {message}\n"
+
     logger.remove()
-    logger.add(sys.stderr, format="<dim>{elapsed} {module}:{line}]</dim> {message}")
+    logger.add(sys.stderr, format=line_format)

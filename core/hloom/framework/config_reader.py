@@ -44,8 +44,10 @@ class ConfigReader:
         backend = self._plugins.backends[self._backend] if self._backend else None
         if isinstance(config, Mapping):
             resolved = self._resolve(yaml_nodes.from_data(dict(config), "config"), Path())
-        elif config is not None:
+        elif isinstance(config, str | os.PathLike):
             resolved = self._read_file(self._locate(config, Path()))
+        elif config is not None:
+            raise HloomError(f"a config is a name, a path or a dict, not {type(config).__name__}")
         elif passes is None:
             resolved = self._default_of(backend.name if backend else DEFAULT_BACKEND)
         else:
@@ -160,6 +162,11 @@ class ConfigReader:
                     "'-', and indent options below their pass"
                 )
         name = key.text("the name of a pass")
+        if name in self._plugins.switched_off and name not in self._plugins.passes:
+            raise key.error(
+                f"pass '{name}' is gone with its plugin; to only skip the pass, "
+                f"use --xla_disable_hlo_passes={name}"
+            )
         with key.blamed():
             definition = self._plugins.passes[name]
         given = options.fields(definition.options, f"{name} option")

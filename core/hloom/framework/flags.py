@@ -38,7 +38,8 @@ class Flag(NamedTuple):
             for item in value if isinstance(value, tuple) else [value]:
                 if item not in self.choices:
                     choices = ", ".join(map(values.spelling, self.choices))
-                    raise HloomError(f"expected one of {choices}, not {item!r}")
+                    hint = suggestion(item, self.choices) if isinstance(item, str) else ""
+                    raise HloomError(f"expected one of {choices}, not {item!r}{hint}")
         if self.minimum is not None and not value >= self.minimum:
             raise HloomError(f"must be at least {self.minimum}, not {value}")
         if self.maximum is not None and not value <= self.maximum:

@@ -58,10 +58,12 @@ class Plugins:
         self.configs = self._fill("hloom_add_configs", Configs())
 
     @staticmethod
-    def including(extra: Iterable[object]) -> Plugins:
+    def including(extra: object) -> Plugins:
         """Each of `extra` is a module's name, a `.py` file, an object with hooks, or "no:NAME"."""
-        extra = [extra] if isinstance(extra, str | os.PathLike | ModuleType) else list(extra)
-        return Plugins(extra) if extra else _installed_plugins()
+        if isinstance(extra, str) or not isinstance(extra, Iterable):
+            extra = () if extra is None else [extra]
+        listed = list(extra)
+        return Plugins(listed) if listed else _installed_plugins()
 
     @functools.cached_property
     def custom_calls(self) -> CustomCalls:
@@ -81,7 +83,7 @@ class Plugins:
 
     def _load(self, extra: list[object]) -> None:
         switches = [x for x in extra if isinstance(x, str) and x.startswith(_SWITCH_OFF)]
-        switched_off = {switch.removeprefix(_SWITCH_OFF) for switch in switches}
+        self.switched_off = switched_off = {switch.removeprefix(_SWITCH_OFF) for switch in switches}
         installed = [entry.name for entry in _entry_points()]
         for name in switched_off.difference(installed):
             raise HloomError(f"no plugin '{name}' is installed{suggestion(name, installed)}")

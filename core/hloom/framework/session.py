@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -71,6 +72,8 @@ class Session:
 
     def load(self, path: PathLike, **options: object) -> hlo.Module:
         """Read a file with the front end that accepts it."""
+        if not isinstance(path, str | os.PathLike) or "{\n" in str(path):
+            raise HloomError("hloom.load takes the path of a file; hloom.parse reads HLO text")
         path = Path(path)
         for frontend in sorted(self.plugins.frontends, key=lambda each: each.accepts is None):
             culprit = f"front end '{frontend.name}' of plugin '{frontend.owner}'"
@@ -147,5 +150,7 @@ def _assignments(flags: FlagsLike | None) -> Iterator[Assignment]:
             yield Assignment(name, value, "flags=")
     elif isinstance(flags, str):
         yield from (flag_syntax.assignment(word, "flags=") for word in flag_syntax.split(flags))
-    else:
-        yield from (flag_syntax.assignment(word, "command line") for word in flags or ())
+    elif isinstance(flags, Iterable):
+        yield from (flag_syntax.assignment(str(word), "command line") for word in flags)
+    elif flags is not None:
+        raise HloomError(f"flags= takes a dict of values by name, not {type(flags).__name__}")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
-from hloom.errors import InvalidHloError, suggestion
+from hloom.errors import HloomError, InvalidHloError, suggestion
 from hloom.framework.collector import collector_paused
 from hloom.hlo.attribute_kinds import CALLEE, CALLEES, CONFIG, KINDS, Kind
 from hloom.hlo.attributes import Verbatim
@@ -55,6 +55,8 @@ _ORDINARY_LINE = re.compile(
 
 def parse(text: str, source: str = "<text>", *, verify: bool = True) -> Module:
     """Read a module. Errors start with `source:line:column:`."""
+    if not isinstance(text, str):
+        raise HloomError(f"expected HLO text, not {type(text).__name__}; hloom.load reads a file")
     with collector_paused():
         return _Parser(text.removeprefix("\ufeff").replace("\r\n", "\n"), source, verify).module()
 

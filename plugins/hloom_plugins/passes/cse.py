@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Hashable
 import hloom
 from hloom import hlo
 from hloom.hlo import Instruction, match
+from hloom_plugins.passes.opcodes import check_opcodes
 
 _SAMPLES = 64
 
@@ -17,7 +18,9 @@ _digests: dict[int, bytes] = {}
 
 @hloom.hookimpl
 def hloom_add_flags(flags: hloom.Flags) -> None:
-    flags.add("cse_skip_ops", default=(), help="Opcodes that cse never merges.")
+    flags.add(
+        "cse_skip_ops", default=(), check=check_opcodes, help="Opcodes that cse never merges."
+    )
 
 
 @hloom.hookimpl

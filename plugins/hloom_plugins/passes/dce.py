@@ -5,11 +5,17 @@ from collections.abc import Container
 
 import hloom
 from hloom import hlo
+from hloom_plugins.passes.opcodes import check_opcodes
 
 
 @hloom.hookimpl
 def hloom_add_flags(flags: hloom.Flags) -> None:
-    flags.add("dce_keep_ops", default=(), help="Opcodes that dce keeps even if they are unused.")
+    flags.add(
+        "dce_keep_ops",
+        default=(),
+        check=check_opcodes,
+        help="Opcodes that dce keeps even if they are unused.",
+    )
 
 
 @hloom.hookimpl
