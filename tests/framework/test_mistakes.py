@@ -15,6 +15,7 @@ import hloom
         ({"flags": {"conv_kinds": "forwrd"}}, "did you mean 'forward'"),
         ({"flags": {"cse_skip_ops": "mulitply"}}, "did you mean 'multiply'"),
         ({"flags": {"dce_keep_ops": "add,while_loop"}}, "unknown opcode 'while_loop'"),
+        ({"flags": {"xla_gpu_compute_capability": 86}}, "must be at most"),
         ({"plugins": ["no:cse"]}, "use --xla_disable_hlo_passes=cse"),
     ],
 )

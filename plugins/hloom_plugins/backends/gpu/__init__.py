@@ -23,7 +23,7 @@ def hloom_add_flags(flags: hloom.Flags) -> None:
         "xla_gpu_compute_capability",
         default=9.0,
         minimum=3,
-        maximum=99,
+        maximum=20,  # Refuses 86, written for 8.6.
         help="The compute capability to optimize for, such as 8.6. Unless it is set, the GPU's.",
     )
     flags.add("xla_gpu_embed_ir", default=False, help="Keep the LLVM IR, as the program's `ir`.")
