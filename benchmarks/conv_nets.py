@@ -9,6 +9,7 @@ from statistics import geometric_mean
 import jax
 import numpy as np
 import openvino
+from arenas import Arenas
 from jax_layers import JaxLayers
 from nets import NETS, Layers
 from openvino import opset13 as ov
@@ -55,20 +56,6 @@ def on_openvino(net, images):
     return lambda: request.infer([images], share_inputs=True, share_outputs=True)[0]
 
 
-class Arenas(hloom.Observer):
-    """A plugin that notes the size of each compiled program's arena."""
-
-    def __init__(self):
-        self.sizes = []
-
-    @hloom.hookimpl
-    def hloom_observe(self):
-        return self
-
-    def compiled(self, executable):
-        self.sizes.append(executable.plan.arena_size)
-
-
 def measure(net, batch):
     nchw = np.random.default_rng(1).standard_normal((batch, 3, 224, 224), np.float32)
     nhwc, arenas = jax.device_put(nchw.transpose(0, 2, 3, 1)), Arenas()
@@ -83,7 +70,9 @@ def measure(net, batch):
     sides = {
         "XLA": waited_for(xla, nhwc),
         "OpenVINO": on_openvino(net, nchw),
-        "hloom": waited_for(hloom.jit(forward("NHWC"), plugins=[arenas]), nhwc),
+        "hloom": waited_for(
+            hloom.jit(forward("NHWC"), plugins=[arenas], flags={"cache": False}), nhwc
+        ),
         "hloom NCHW": waited_for(hloom.jit(forward("NCHW")), jax.device_put(nchw)),
     }
     want, *others = (np.ravel(side()) for side in sides.values())

@@ -29,7 +29,9 @@ def product(dtype, sizes, contracted, result="f32"):
 
 @pytest.mark.parametrize("contracted", CONTRACTED)
 @pytest.mark.parametrize("sizes", SIZES)
-@pytest.mark.parametrize(("dtype", "result"), [("f32", "f32"), ("bf16", "f32"), ("s8", "s32")])
+@pytest.mark.parametrize(
+    ("dtype", "result"), [("f32", "f32"), ("bf16", "f32"), ("s8", "s32"), ("s16", "s32")]
+)
 def test_any_transposition(dtype, result, sizes, contracted):
     module, arguments, want = product(dtype, sizes, contracted, result)
     np.testing.assert_array_equal(hloom.compile(module)(*arguments), want)

@@ -21,7 +21,7 @@ REARRANGEMENTS = frozenset({"reshape", "transpose", "bitcast", "copy", "reverse"
 VIEWS = REARRANGEMENTS | {"broadcast", "slice"}
 """Ops whose every element is one element of their operand, at a place known when compiling."""
 
-_TINY_PRODUCT, _SHALLOW_PRODUCT = 1024, 3
+_TINY_PRODUCT, _TINY_BATCH, _SHALLOW_PRODUCT = 1024, 128, 3
 
 
 class Bound(NamedTuple):
@@ -90,7 +90,8 @@ def is_product(inst: hlo.Instruction) -> bool:
         return False
     depth = math.prod(inner_extents(inst))
     work = inst.shape.size * depth
-    if work <= _TINY_PRODUCT or depth <= _SHALLOW_PRODUCT:
+    batches = math.prod(inst.shape.dims[: len(inst.attr("lhs_batch_dims"))])
+    if work <= max(_TINY_PRODUCT, batches * _TINY_BATCH) or depth <= _SHALLOW_PRODUCT:
         return False
     # A matrix that is used once is best summed along its rows, if that is how it lies.
     return not any(

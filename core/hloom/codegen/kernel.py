@@ -113,7 +113,7 @@ class Code:
         kernel.finish()
 
     def data(self, contents: bytes | int) -> str:
-        """Define constant bytes, or so many writable ones that start as zeros. Return their name."""
+        """Define constant bytes, or so many writable zeros. Return their name."""
         is_constant = isinstance(contents, bytes)
         layout = ir.ArrayType(
             ir.IntType(8), len(contents) if isinstance(contents, bytes) else contents
@@ -128,7 +128,7 @@ class Code:
         return str(data.name)
 
     def shared(self, define: Callable[..., str], *arguments: Hashable) -> str:
-        """Call `define(code, *arguments)` once for this module, and return the name that it gave."""
+        """Call `define(code, *arguments)` once for this module, and return its answer."""
         if (define, arguments) not in self._shared:
             self._shared[define, arguments] = define(self, *arguments)
         return self._shared[define, arguments]

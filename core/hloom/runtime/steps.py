@@ -62,7 +62,7 @@ class Run:
 
 @attrs.define(eq=False)
 class Prepare:
-    """Fill the `prepared` buffer of a run in a loop, from an operand that the loop never changes."""
+    """Fill the `prepared` buffer of a run in a loop, from an operand that the loop keeps."""
 
     run: Run
     source: Buffer

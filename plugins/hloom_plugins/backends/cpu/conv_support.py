@@ -136,7 +136,9 @@ def _compiled_alone(
         operands[1] = hlo.make("constant", shape=operands[1].shape, literal=buffers.operands[1])
     root = call._replace(operands=tuple(operands)).build()
     module = hlo.Module("trial", hlo.Computation("trial", root, parameters))
-    executable = compile_module(hloom.Compilation(module, flags, hooks, hloom.CustomCalls.current()))
+    executable = compile_module(
+        hloom.Compilation(module, flags, hooks, hloom.CustomCalls.current())
+    )
     assert executable.native is not None
     entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
     function = entry(executable.native.function)

@@ -36,9 +36,11 @@ def candidates(
 def _estimate_loops(machine: Machine, conv: hlo.Instruction, constant_filter: bool) -> Cost:
     features = conv.shape.dims[conv.attr("dim_labels").output_feature]
     products = conv.shape.size * math.prod(indexing.inner_extents(conv))
+    lanes, in_group = machine.lanes(conv.dtype), features // conv.attr("feature_group_count")
+    if features == 1:  # Vectors run along the pixels or the input's features.
+        return Cost(machine.shared(1.5 * products / lanes))
     # Where a vector spans part of a group, its inputs have to be gathered.
-    in_group = features // conv.attr("feature_group_count")
-    lanes = 1 if 1 < in_group < features else min(machine.lanes(conv.dtype), features)
+    lanes = 1 if 1 < in_group < features else min(lanes, features)
     return Cost(machine.shared(3 * products / lanes))
 
 

@@ -143,10 +143,9 @@ def compute_type(inst: hlo.Instruction) -> hlo.DType:
 
 def choose_blocking(machine: Machine, contraction: Contraction, *, constant_b: bool) -> Blocking:
     dtype = compute_type(contraction.inst)
-    inst = contraction.inst
-    is_bf16 = dtype is hlo.DType.F32 and all(x.dtype is hlo.DType.BF16 for x in inst.operands)
-    wide = size(contraction.columns) > machine.lanes(dtype) // 2
-    if machine.multiplies_pairs and is_bf16 and wide and inst.opcode == "dot":
+    if size(contraction.columns) > machine.lanes(dtype) // 2 and _pairs_pay(
+        machine, contraction.inst
+    ):
         contraction = contraction.in_pairs()
     axes = contraction.batch, contraction.rows, contraction.columns, contraction.depth
     batch, rows, columns, depth = map(size, axes)
@@ -191,6 +190,18 @@ def block_counts(items: int) -> list[int]:
     return sorted({1, items, *(count for count in counts if count < items)})
 
 
+def _pairs_pay(machine: Machine, inst: hlo.Instruction) -> bool:
+    """Whether one instruction can multiply two pairs of the operands' elements and add them."""
+    types = {x.dtype for x in inst.operands} if inst.opcode == "dot" else {None}
+    if compute_type(inst) is hlo.DType.S32:
+        return machine.target.is_x86 and types <= {hlo.DType.S8, hlo.DType.U8, hlo.DType.S16}
+    return (
+        machine.multiplies_pairs
+        and compute_type(inst) is hlo.DType.F32
+        and types == {hlo.DType.BF16}
+    )
+
+
 def _even_part(total: int, limit: int) -> int:
     """The size of the fewest equal parts that are no larger than `limit`."""
     return ceil_div(total, ceil_div(total, limit)) if total else 1
@@ -207,7 +218,7 @@ def _run_of_a(contraction: Contraction, dtype: hlo.DType) -> Run | None:
         tap = unknown(size(contraction.depth) // length)[1]
         source, offset, bounds = locate(contraction.a(batch, row, tap, step, axes))
         stride = offset.stride(var)
-        if contraction.partner and contraction.a_is_contiguous:
+        if contraction.partner and contraction.a_is_contiguous and source.dtype.bits == 16:
             stride = 1 if stride == 2 else 0 if length == 1 else None  # In words.
         elif source.dtype is not dtype:
             return None

@@ -11,7 +11,7 @@ from hloom.codegen.elements import Elements
 from hloom.codegen.index import ZERO, Index, lanes
 from hloom.codegen.indexing import Read
 from hloom.codegen.loops import pieces, tiled
-from hloom.codegen.memory import Buffer
+from hloom.codegen.memory import Buffer, register_type, to_bits
 from hloom.codegen.values import Value
 from hloom.hlo import DType
 from hloom_plugins.backends.cpu.kernels.blocking import Block, Blocking, ceil_div
@@ -48,8 +48,8 @@ def point_at_rows(
     widths = (1, frame.site.machine.lanes(tile.dtype)) if by_rows else (tile.rows, 1)
     for length in block.lengths():
         for i, step in tiled(k, (tile.rows, length), widths):
-            read = methodcaller("a", block.batch, row + i, block.start + step)
-            packed[i * strides[0] + step * strides[1]] = _element(frame, elements, blocking, read)
+            at = methodcaller("a", block.batch, row + i, block.start + step)
+            packed[i * strides[0] + step * strides[1]] = _element(frame, elements, blocking, at)
     table[rows] = packed.address(rows * strides[0])
     return strides[1]
 
@@ -157,12 +157,19 @@ class PackedOnce(Panels):
 def _element(
     frame: Frame, elements: Elements, blocking: Blocking, read: Callable[[Contraction], Read]
 ) -> Value:
-    """What the tile multiplies: an element in the type of the sums, or two bf16 in its place."""
-    first, partner = read(blocking.contraction), blocking.contraction.partner
+    """What the tile multiplies: an element in the type of the sums, or two of 16 bits in its place."""
+    dtype, first, partner = (
+        blocking.tile.dtype,
+        read(blocking.contraction),
+        blocking.contraction.partner,
+    )
     if partner is None:
-        return elementwise.convert(elements.read(first), blocking.tile.dtype)
+        return elementwise.convert(elements.read(first), dtype)
     source, offset, _ = locate(first)
-    if offset % 2 == ZERO and locate(read(partner)).offset == offset + 1:
-        return Buffer(frame.inputs[source].pointer, DType.F32, readonly=True)[offset // 2]
-    low, high = (elements.read(each).view(DType.U32) for each in (first, read(partner)))
-    return (low >> 16 | high).view(DType.F32)
+    is_word = offset % 2 == ZERO and locate(read(partner)).offset == offset + 1
+    if is_word and source.dtype.bits == 16:
+        return Buffer(frame.inputs[source].pointer, dtype, readonly=True)[offset // 2]
+    half = DType.BF16 if dtype.is_float else DType.S16
+    pair = (elements.read(each).to(register_type(half)) for each in (first, read(partner)))
+    low, high = (to_bits(x, half).view(DType.U16).to(DType.U32) for x in pair)
+    return (low | high << 16).view(dtype)

@@ -83,7 +83,7 @@ class Multiplier(NamedTuple):
     unroll: int
     """Divides the length of every run."""
     paired: bool = False
-    """Whether each f32 of the operands really holds two bf16."""
+    """Whether each element of the operands really holds two of 16 bits."""
 
     def __call__(
         self,
@@ -108,10 +108,15 @@ def unroll_for(*runs: int) -> int:
 
 
 def add_paired_products(a: Value, b: Value, total: Value) -> Value:
-    k, name = total.kernel, "llvm.x86.avx512bf16.dpbf16ps.512"
-    halves = llvm_type(DType.BF16, 2 * total.lanes)
-    pairs = (k.pure("bitcast", DType.BF16, 2 * total.lanes, [x, halves]) for x in k.unify(a, b))
-    return k.pure_call(name, total.dtype, total.lanes, [total, *pairs])
+    k, count = total.kernel, 2 * total.lanes
+    half = DType.BF16 if total.dtype.is_float else DType.S16
+    a, b = (k.pure("bitcast", half, count, [x, llvm_type(half, count)]) for x in k.unify(a, b))
+    if half is DType.BF16:
+        return k.pure_call(
+            "llvm.x86.avx512bf16.dpbf16ps.512", total.dtype, total.lanes, [total, a, b]
+        )
+    products = a.to(total.dtype) * b.to(total.dtype)  # LLVM knows this for pmaddwd.
+    return total + (products.shuffle(range(0, count, 2)) + products.shuffle(range(1, count, 2)))
 
 
 def _define(code: Code, multiplier: Multiplier, fetched: DType | None) -> str:
