@@ -33,3 +33,8 @@ def test_load_and_parse_point_to_each_other(redundant):
         hloom.load(str(redundant))
     with pytest.raises(hloom.HloomError, match=r"hloom\.load reads a file"):
         hloom.parse(Path("net.hlo"))
+
+
+def test_stablehlo_given_to_parse_is_recognized():
+    with pytest.raises(hloom.HloomError, match="this is StableHLO"):
+        hloom.parse("module @jit_f {\n}")

@@ -29,6 +29,7 @@ _FLAT_GROUP = rf'\{{(?:[^{{}}"]++|{STRING})*+\}}'
 _WORD = r'[^\s,(){}\[\]"/]++|/(?![/*])'
 
 _HEADER = token(rf"HloModule\s{GAP}%?([^\s,]++)")
+_STABLEHLO = re.compile(r"\s*+(?:module @|#loc)")
 _DEBUG_TABLES = token(
     rf"((?:(?:FileNames|FunctionNames|FileLocations|StackFrames)\s"
     rf"(?:{GAP}[0-9]++{GAP}(?:{STRING}|{_FLAT_GROUP}))*+{GAP})++)"
@@ -57,6 +58,11 @@ def parse(text: str, source: str = "<text>", *, verify: bool = True) -> Module:
     """Read a module. Errors start with `source:line:column:`."""
     if not isinstance(text, str):
         raise HloomError(f"expected HLO text, not {type(text).__name__}; hloom.load reads a file")
+    if _STABLEHLO.match(text):
+        raise InvalidHloError(
+            f'{source}: this is StableHLO; print HLO with as_text(dialect="hlo"), '
+            "or read it from a .mlir file with hloom.load"
+        )
     with collector_paused():
         return _Parser(text.removeprefix("\ufeff").replace("\r\n", "\n"), source, verify).module()
 
