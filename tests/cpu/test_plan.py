@@ -167,3 +167,41 @@ def test_select_and_scatter_breaks_ties_alike_in_any_layout(checked):
         }""",
         xla_disable_all_hlo_passes=True,
     )
+
+
+@pytest.mark.parametrize("trips", [0, 1, 2, 5])
+def test_a_stencil_trades_buffers_rather_than_copying_back(trips):
+    module = hloom.parse("""
+    body {
+      state = (s32[], f32[40,50]) parameter(0)
+      left = s32[] get-tuple-element(state), index=0
+      u = f32[40,50] get-tuple-element(state), index=1
+      one = s32[] constant(1)
+      above = f32[38,48] slice(u), slice={[0:38], [1:49]}
+      beside = f32[38,48] slice(u), slice={[1:39], [2:50]}
+      inside = subtract(above, beside)
+      v = dynamic-update-slice(u, inside, one, one)
+      fewer = subtract(left, one)
+      ROOT following = tuple(fewer, v)
+    }
+    condition {
+      state = (s32[], f32[40,50]) parameter(0)
+      left = s32[] get-tuple-element(state), index=0
+      zero = s32[] constant(0)
+      ROOT more = compare(left, zero), direction=GT
+    }
+    ENTRY main {
+      trips = s32[] parameter(0)
+      u = f32[40,50] parameter(1)
+      initial = tuple(trips, u)
+      ROOT loop = while(initial), condition=condition, body=body
+    }""")
+    program = hloom.compile(module, flags={"cache": False})
+    (loop,) = (step for step in program.plan.steps if isinstance(step, runtime.Loop))
+    assert [step for step in loop.body if isinstance(step, runtime.Copy)] == loop.swaps != []
+    u = np.random.default_rng(0).integers(-9, 9, (40, 50)).astype(np.float32)
+    for _ in range(2):
+        got = program(trips, u)[1]
+        for _ in range(trips):
+            u[1:-1, 1:-1] = u[:-2, 1:-1] - u[1:-1, 2:]
+        np.testing.assert_array_equal(got, u)

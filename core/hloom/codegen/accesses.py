@@ -106,10 +106,7 @@ class Accesses:
             inner = ()
         for position in self.positions[inst]:
             starts = indexing.start_reads(inst, position)
-            counters = inner or [
-                Counter(extent, trips(read.position))
-                for extent, read in zip(extents, starts, strict=True)
-            ]
+            counters = inner or list(map(_start, starts, extents))
             for read in (*starts, *indexing.reads(inst, position, tuple(map(Index.of, counters)))):
                 if not any(bound.never_holds for bound in read.bounds):
                     self._record(inst, read)
@@ -212,6 +209,12 @@ class Accesses:
             reach = Reach.SOME
         if reach > self.reach[x]:
             self.reach[x], self.carrier[x] = reach, user
+
+
+def _start(read: indexing.Read, extent: int) -> Counter | int:
+    if read.operand.opcode == "constant" and read.operand.shape.size == 1:
+        return min(max(int(hlo.literal_of(read.operand).item()), 0), extent - 1)
+    return Counter(extent, trips(read.position))
 
 
 def _indices(dims: Sequence[int], counters: Sequence[Counter]) -> dict[int, Index]:

@@ -190,6 +190,9 @@ class Elements:
     def _clamped(self, starts: Values, extents: Sequence[int]) -> Position:
         k, clamped = self._kernel, []
         for start, extent in zip(starts, extents, strict=True):
+            if start.number is not None:
+                clamped.append(Index(min(max(int(start.number), 0), extent - 1)))
+                continue
             wide = (
                 k.maximum(start.to(INDEX), 0) if start.dtype.is_signed else start.to(hlo.DType.U64)
             )

@@ -37,6 +37,9 @@ def _measure(steps: list[Step], time: int, lifetimes: Lifetimes) -> int:
         lifetimes.setdefault(buffer, [time, time])[1] = time
 
     for step in steps:
+        for swap in step.swaps if isinstance(step, Loop) else ():
+            touch(swap.source)  # Its memory may hold the state from one round to the next.
+            time += 1
         start = time
         if isinstance(step, Branch):
             touch(step.selector)

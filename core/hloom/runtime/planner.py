@@ -27,6 +27,8 @@ and what the enclosing loop never changes.
 The answer None means: run the computation that the instruction calls.
 """
 
+_WORTH_SWAPPING = 1024  # Bytes.
+
 
 @attrs.frozen
 class Plan:
@@ -213,9 +215,14 @@ class _Planner:
         predicate = _fresh(hlo.Shape.array(hlo.DType.PRED))
         self.deliver(condition, self.inline(condition, inst.attr("condition"), [state]), predicate)
         own = {state[i].buffer for i in changing}
-        body = _Block(own=own, outer=block, invariants=set(_buffers(state)) - own)
+        body = _Block(own=set(own), outer=block, invariants=set(_buffers(state)) - own)
         following = self.inline(body, inst.attr("body"), [state])
         self.deliver(body, [following[i] for i in changing], [state[i] for i in changing])
+        sources = collections.Counter(x.source for x in body.steps if isinstance(x, Copy))
+        for copy in itertools.takewhile(lambda x: isinstance(x, Copy), reversed(body.steps)):
+            assert isinstance(copy, Copy)
+            is_spent = copy.source in body.own - own and sources[copy.source] == 1
+            copy.may_swap = is_spent and copy.target in own and copy.target.size >= _WORTH_SWAPPING
         block.steps.append(Loop(condition.steps, predicate[0].buffer, body.steps, inst))
         return state
 

@@ -76,6 +76,8 @@ class Prepare:
 class Copy:
     source: Buffer
     target: Buffer
+    may_swap: bool = False
+    """At the end of a loop's body: whether the two may trade addresses until the loop ends."""
 
     def buffers(self) -> list[Buffer]:
         return [self.source, self.target]
@@ -89,6 +91,10 @@ class Loop:
     predicate: Buffer
     body: list[Step]
     inst: hlo.Instruction
+
+    @property
+    def swaps(self) -> list[Copy]:
+        return [step for step in self.body if isinstance(step, Copy) and step.may_swap]
 
     def buffers(self) -> list[Buffer]:
         return [self.predicate, *(b for step in self.condition + self.body for b in step.buffers())]

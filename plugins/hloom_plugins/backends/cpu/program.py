@@ -116,6 +116,8 @@ class Program:
                     self._emit_run(k, step)
                 case runtime.Prepare():
                     self._emit_run(k, step.run, preparing=True)
+                case runtime.Copy(may_swap=True):
+                    self._emit_swap(k, step)
                 case runtime.Copy():
                     self._emit_copy(k, step)
                 case runtime.Loop():
@@ -124,6 +126,7 @@ class Program:
                     self._emit_branch(k, step)
 
     def _emit_loop(self, k: Kernel, loop: runtime.Loop) -> None:
+        homes = [self._address(k, swap.target) for swap in loop.swaps]
         with k.repeat() as continue_if:
             self._emit_steps(k, loop.condition)
             goes_on = Buffer(self._address(k, loop.predicate), DType.PRED)[0]
@@ -135,6 +138,14 @@ class Program:
                 poll = Buffer(k.arguments[1], POINTER)[POLL]
                 with k.when(k.call(poll, result=DType.S32).differs(0)):
                     self._status.value = k.constant(Status.INTERRUPTED, DType.S32)
+        for swap, home in zip(loop.swaps, homes, strict=True):
+            with k.when(self._address(k, swap.target).differs(home)):
+                self._emit_swap(k, swap)
+                self._emit_copy(k, swap)
+
+    def _emit_swap(self, k: Kernel, swap: runtime.Copy) -> None:
+        slots, (a, b) = Buffer(k.arguments[0], POINTER), map(self._slot.__getitem__, swap.buffers())
+        slots[a], slots[b] = slots[b], slots[a]
 
     def _emit_branch(self, k: Kernel, step: runtime.Branch) -> None:
         selector = Buffer(self._address(k, step.selector), step.dtype)[0]

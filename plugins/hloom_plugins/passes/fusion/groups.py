@@ -15,7 +15,9 @@ _SHORT_REDUCTION = 16
 class Group:
     """Grows from its root towards the parameters. It runs at its root's `time`."""
 
-    def __init__(self, root: hlo.Instruction, time: int, profile: Profile) -> None:
+    def __init__(
+        self, root: hlo.Instruction, time: int, profile: Profile, *, in_place: bool
+    ) -> None:
         self.root, self.time, self._profile = root, time, profile
         self.members = {root: None}
         self.results = [root]
@@ -23,7 +25,7 @@ class Group:
         self.update: hlo.Instruction | None = None
         """If the root updates an array in place, what it writes. The loops run over that."""
         self._feeds_product: set[hlo.Instruction] = set()
-        if root.opcode in _UPDATE_OPERAND:
+        if in_place and root.opcode in _UPDATE_OPERAND:
             self.update = root.operands[_UPDATE_OPERAND[root.opcode]]
         self.accesses = profile.accesses(self.update or root)
         if self.update is None:

@@ -107,7 +107,14 @@ class Planner:
             if sibling.time < needed and has_room and not sibling.product:
                 sibling.add_sibling(inst)
                 return sibling
-        self.groups.append(group := Group(inst, self._time[inst], self._profile))
+        # A stencil that rewrites most of an array is quicker to write out whole than to copy back.
+        is_stencil = (
+            inst.opcode == "dynamic-update-slice"
+            and 2 * inst.operands[1].shape.size > inst.shape.size
+            and self._depends_on(inst.operands[1], inst.operands[0])
+        )
+        group = Group(inst, self._time[inst], self._profile, in_place=not is_stencil)
+        self.groups.append(group)
         self._latest_reader |= dict.fromkeys(keys, group)
         return group
 

@@ -157,7 +157,7 @@ class PackedOnce(Panels):
 def _element(
     frame: Frame, elements: Elements, blocking: Blocking, read: Callable[[Contraction], Read]
 ) -> Value:
-    """What the tile multiplies: an element in the type of the sums, or two of 16 bits in its place."""
+    """What the tile multiplies: an element of the sums' type, or two of 16 bits in its place."""
     dtype, first, partner = (
         blocking.tile.dtype,
         read(blocking.contraction),
