@@ -5,6 +5,7 @@ import pytest
 
 import hloom
 from hloom import evaluator, hlo
+from hloom_plugins import convolution
 from hloom_plugins.backends.cpu.kernels import algorithms
 
 FORWARD, GRADIENT = "dim_labels=b01f_01io->b01f", "dim_labels=f01b_i01o->01bf"
@@ -77,3 +78,25 @@ def test_an_infinity_reaches_only_the_outputs_that_read_it(run, name):
     got, want = run(name, *CASES[name][0], spoil)
     assert 0 < np.isinf(want).sum() < want.size / 10
     np.testing.assert_allclose(got, want, rtol=0, atol=1e-5 * want[np.isfinite(want)].max())
+
+
+def test_an_algorithm_that_a_plugin_offers_runs_in_the_program(make_plugin):
+    results = []
+
+    def offer(call):
+        def prepare(buffers):
+            results.append(buffers.result)
+            return lambda: np.copyto(buffers.result, call.evaluate(*buffers.operands))
+
+        return [convolution.Algorithm("mine", cost=0, prepare=prepare)]
+
+    module = hloom.parse(f"""ENTRY main {{
+      x = f32[2,20,9,11] parameter(0)
+      w = f32[7,20,3,3] parameter(1)
+      c = convolution(x, w), {PADDED}, dim_labels=bf01_oi01->bf01
+      ROOT y = negate(c)
+    }}""")
+    program = hloom.compile(module, plugins=[make_plugin(hloom_conv_algorithms=offer)])
+    arguments = evaluator.random_arguments(module, 0)
+    assert evaluator.mismatch(program(*arguments), hloom.evaluate(module, *arguments)) is None
+    assert len(results) == 1

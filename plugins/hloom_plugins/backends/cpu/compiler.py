@@ -20,9 +20,7 @@ def compile_module(compilation: hloom.Compilation) -> CpuExecutable:
     module, flags, code = compilation.module, compilation.flags, Code()
     machine = Machine.from_flags(flags)
     donations = hlo.donations(module)
-    plan = runtime.plan(
-        module, Lowering(code, machine, compilation.custom_calls).describe, donations
-    )
+    plan = runtime.plan(module, Lowering(code, machine, compilation).describe, donations)
     kind = ProfiledProgram if flags.xla_hlo_profile else Program
     program = kind(code, machine, plan, flush=flags.xla_cpu_ftz)
     halves.define_conversions(code, machine.target)

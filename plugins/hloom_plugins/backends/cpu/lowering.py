@@ -11,6 +11,7 @@ from hloom.codegen.kernel import Code
 from hloom_plugins.backends.cpu.custom_calls import ExternalCall
 from hloom_plugins.backends.cpu.kernels import loops, products, scans, sorting, updates
 from hloom_plugins.backends.cpu.machine import Machine
+from hloom_plugins.backends.cpu.offered import is_offered, offered_call
 from hloom_plugins.backends.cpu.site import Site
 from hloom_plugins.convolution import ConvCall
 from hloom_plugins.passes.remedies import remedy
@@ -28,17 +29,20 @@ _GENERATORS: tuple[Callable[[Site], bool], ...] = (
 
 
 class Lowering:
-    def __init__(self, code: Code, machine: Machine, calls: hloom.CustomCalls) -> None:
-        self._code, self._machine, self._calls = code, machine, calls
+    def __init__(self, code: Code, machine: Machine, compilation: hloom.Compilation) -> None:
+        self._code, self._machine, self._compilation = code, machine, compilation
         self._alike: dict[Hashable, Site] = {}
 
     def describe(self, inst: hlo.Instruction, constants: list[bool]) -> runtime.Needs | None:
         """Generate an instruction's kernel, given which of its operands are constants."""
         if inst.opcode == "call":
             return None
-        if inst.attrs.get("custom_call_target") in self._calls.runnable:
-            return runtime.Needs(ExternalCall(inst, self._calls))
+        calls = self._compilation.custom_calls
+        if inst.attrs.get("custom_call_target") in calls.runnable:
+            return runtime.Needs(ExternalCall(inst, calls))
         try:
+            if is_offered(inst):
+                return runtime.Needs(offered_call(inst, self._compilation))
             site = self._generate(inst, constants)
         except hloom.UnsupportedError as error:
             raise hloom.UnsupportedError(
@@ -50,12 +54,11 @@ class Lowering:
 
     def _generate(self, inst: hlo.Instruction, constants: list[bool]) -> Site | None:
         body = bodies.body_of(inst)
-        if body.root.shape != inst.shape:  # In layout.
-            return self._decline(inst)
+        signature = hlo.Signature(tuple(x.shape for x in inst.operands), inst.shape)
+        if body.signature != signature or any(map(is_offered, body.instructions)):
+            return self._decline(inst)  # A fusion's body may disagree with it in layout.
         body = _with_plain_convolutions(body)
-        if not bodies.is_flat(body) or body.signature.parameters != tuple(
-            x.shape for x in inst.operands
-        ):
+        if not bodies.is_flat(body):
             return self._decline(inst)
         if not any(x.opcode in ("dot", "convolution") for x in body.instructions):
             constants = [False] * len(constants)  # Only products prepare their constants.
