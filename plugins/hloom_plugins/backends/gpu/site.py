@@ -77,6 +77,7 @@ class Site:
         self.launches.append(Launch(k.name, blocks, threads, len(sizes)))
         self.is_small &= blocks == 1 and not frame.has_barrier
 
+    @contextlib.contextmanager
     def each(self, count: int) -> Iterator[tuple[Frame, Index]]:
         """Emit a kernel with a thread for each number below `count`. They must not cooperate."""
         threads = block_size(count)

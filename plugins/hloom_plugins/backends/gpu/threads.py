@@ -19,6 +19,7 @@ ALIGNMENT = 16
 SHARED_BYTES = 48 << 10
 
 _SHARED_SPACE = 3
+_RELAXED = 'syncscope("device") monotonic'
 _LIBDEVICE = {
     **{name: name for name in ("acos", "acosh", "asin", "asinh", "atan2", "atanh", "cbrt", "cosh")},
     **{name: name for name in ("erf", "exp2", "log", "log2", "rsqrt", "sinh", "tan", "tanh")},
@@ -82,7 +83,7 @@ class DeviceBuffer(Buffer):
 
     def apply_atomically(self, operation: str, offset: Index, value: Value) -> None:
         """Apply one of LLVM's `atomicrmw` operations."""
-        value.kernel.builder.atomic_rmw(operation, self.address(offset).ir, value.ir, "monotonic")
+        value.kernel.builder.atomic_rmw(operation, self.address(offset).ir, value.ir, _RELAXED)
 
     def change_atomically(self, offset: Index, change: Callable[[Value], Value]) -> None:
         """Replace an element by a function of itself, trying until no other thread interferes."""
@@ -91,7 +92,7 @@ class DeviceBuffer(Buffer):
         with k.repeat() as continue_if:
             old = seen.value
             new = to_bits(change(from_bits(old, self.dtype)), self.dtype).view(bits)
-            outcome = k.builder.cmpxchg(address.ir, old.ir, new.ir, "monotonic")
+            outcome = k.builder.cmpxchg(address.ir, old.ir, new.ir, _RELAXED, "monotonic")
             seen.value = found = k.wrap(k.builder.extract_value(outcome, 0), bits)
             continue_if(found.differs(old))
 

@@ -84,9 +84,16 @@ def to_cubin(ptx: str, capability: float, flags: hloom.Flags) -> Cubin:
     with tempfile.TemporaryDirectory(prefix="hloom") as folder:
         source, target = Path(folder, "module.ptx"), Path(folder, "module.cubin")
         source.write_text(ptx)
-        command = [ptxas, "--verbose", f"-arch=sm_{round(capability * 10)}", source, "-o", target]
+        command = [
+            str(ptxas),
+            "-v",
+            f"-arch=sm_{round(capability * 10)}",
+            str(source),
+            "-o",
+            str(target),
+        ]
         try:
-            done = subprocess.run(command, capture_output=True, text=True, check=False)  # type: ignore[arg-type]
+            done = subprocess.run(command, capture_output=True, text=True, check=False)
         except OSError as error:
             raise hloom.HloomError(f"cannot run {ptxas}: {error.strerror}") from None
         if done.returncode or not target.is_file():

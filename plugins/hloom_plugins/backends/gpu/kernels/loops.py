@@ -86,7 +86,7 @@ class Loops:
         else:
             size, extents = self.accesses.shape.size, _extents(self._levels)
             width = widest(extents[-1], self._lanes) if size >= _BUSY_THREADS else 1
-            for frame, number in self.site.each(size // width):
+            with self.site.each(size // width) as (frame, number):
                 position = self._position(unflatten(number * width + lanes(width), extents))
                 visit(frame, frame.elements(self.accesses), position)
 

@@ -27,7 +27,7 @@ def generate(site: Site) -> bool:
     if root.opcode != "sort" or root.operands != tuple(site.body.parameters):
         return False
     (axis,), shapes = root.attr("dimensions"), [shape for _, shape in root.shape.leaves()]
-    size, length = shapes[0].size, shapes[0].dims[axis]
+    size, length = shapes[0].size, _length(root)
     fitting = SHARED_BYTES // sum(register_type(shape.dtype).itemsize for shape in shapes)
     if fitting < WARP or length >= 1 << 30:
         return False
@@ -52,28 +52,34 @@ def generate(site: Site) -> bool:
         row, number = divmod(frame.k.least(frame.number // tile, count - 1), tiles)
         _sort_tile(frame, operands(frame), before(frame, len(runs)), row, number * tile, tile)
     for done, run in enumerate(runs):
-        for frame, number in site.each(size):
-            k, source, (row, place) = (
-                frame.k,
-                before(frame, len(runs) - done),
-                divmod(number, length),
-            )
-            before(frame, len(runs) - done - 1)[row, place] = _merged(
-                k,
-                root.attr("to_apply"),
-                lambda i, k=k, source=source, row=row: source[row, k.bind(i, 0, length - 1)],  # type: ignore[misc]
-                *(k.value(x).to(DType.S32) for x in (place, run, length)),
-            )
+        with site.each(size) as (frame, number):
+            source, target = (before(frame, len(runs) - done - i) for i in range(2))
+            _merge_runs(frame, source, target, *divmod(number, length), run)
     return True
+
+
+def _length(sort: hlo.Instruction) -> int:
+    return int(sort.operands[0].shape.dims[sort.attr("dimensions")[0]])
+
+
+def _merge_runs(
+    frame: Frame, source: Rows, target: Rows, row: Index, place: Index, run: int
+) -> None:
+    k, root = frame.k, frame.site.body.root
+    target[row, place] = _merged(
+        k,
+        root.attr("to_apply"),
+        lambda i: source[row, k.bind(i, 0, _length(root) - 1)],
+        *(k.value(x).to(DType.S32) for x in (place, run, _length(root))),
+    )
 
 
 def _sort_tile(
     frame: Frame, source: Rows, target: Rows, row: Index, first: Index, tile: int
 ) -> None:
     k, root = frame.k, frame.site.body.root
-    length = root.operands[0].shape.dims[root.attr("dimensions")[0]]
     team, member = divmod(frame.thread, tile)
-    count = k.least(length - first, tile)
+    count = k.least(_length(root) - first, tile)
     place = k.least(member, count - 1)  # Threads past the end repeat the last one's work.
     shared = [frame.shared(x.dtype, frame.count) for x in root.operands]
     held = [k.variable(x) for x in source[row, first + place]]

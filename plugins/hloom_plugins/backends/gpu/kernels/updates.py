@@ -10,17 +10,19 @@ from hloom.codegen.elements import Elements, condition
 from hloom.codegen.index import Position, flatten, unflatten
 from hloom.codegen.indexing import Bound, memory_offset
 from hloom.codegen.loops import grid
+from hloom.codegen.memory import Buffer
 from hloom.codegen.reducers import Values
 from hloom.codegen.teams import TeamAccesses
+from hloom.codegen.values import Value
 from hloom.hlo import DType
 from hloom_plugins.backends.gpu.kernels.loops import Loops
 from hloom_plugins.backends.gpu.site import Frame, Site
 
-_SIGNED_ATOMICS = {"add": "add", "and": "and", "or": "or", "xor": "xor"} | {
-    "maximum": "max",
-    "minimum": "min",
-}
-_UNSIGNED_ATOMICS = _SIGNED_ATOMICS | {"maximum": "umax", "minimum": "umin"}
+Window = dict[int, hlo.WindowDim]
+
+_ATOMICS = {opcode: opcode for opcode in ("add", "and", "or", "xor")}
+_SIGNED_ATOMICS = _ATOMICS | {"maximum": "max", "minimum": "min"}
+_UNSIGNED_ATOMICS = _ATOMICS | {"maximum": "umax", "minimum": "umin"}
 
 
 def dynamic_update(site: Site) -> bool:
@@ -57,7 +59,7 @@ def scatter(site: Site) -> bool:
     at_once = [d for d in order if d not in in_turn]
     extents = [shape.dims[d] for d in at_once]
 
-    for frame, number in site.each(math.prod(extents)):
+    with site.each(math.prod(extents)) as (frame, number):
         k, own = frame.k, unflatten(number, extents)
         for turn in grid(k, [shape.dims[d] for d in in_turn]):
             placed = dict(zip(at_once + in_turn, own + turn, strict=True))
@@ -66,7 +68,7 @@ def scatter(site: Site) -> bool:
                 k,
                 root,
                 indexing.without(source, window_dims),
-                lambda read, frame=frame: frame.element(read.operand, read.position),  # type: ignore[misc]
+                lambda read: frame.element(read.operand, read.position),
             )
             with k.when(fits):
                 target = scatters.target(root, corner, tuple(source[d] for d in window_dims))
@@ -121,40 +123,50 @@ def select_and_scatter(site: Site) -> bool:
     root = site.body.root
     if root.opcode != "select-and-scatter" or not bodies.is_composable(site.body, root):
         return False
-    x, source, initial = root.operands
-    window = {d: w for d, w in enumerate(root.attr("window")) if w != hlo.WindowDim()}
-    sizes = [w.size for w in window.values()]
+    source = root.operands[1]
     choices = site.reserve(DType.S32, source.shape.size)
-
-    for frame, number in site.each(source.shape.size) if source.shape.size else ():
-        k, position = frame.k, indexing.position_at(source.shape, number)
-        chosen, best = k.variable(k.constant(-1, DType.S32)), k.variable(frame.element(initial, ()))
-        for taps in grid(k, sizes):
-            read = indexing.window_read(x, window, position, taps)
-            with k.when(condition(k, read.bounds)):
-                value = frame.element(x, read.position)
-                (stays,) = reducers.call(k, root.attr("select"), [best.value, value])
-                stays &= chosen.value >= 0
-                tap = k.value(flatten(taps, sizes)).to(DType.S32)
-                chosen.value = k.select(stays, chosen.value, tap)
-                best.value = k.select(stays, best.value, value)
-        frame[choices][number] = chosen.value
-
-    for frame, number in site.each(root.shape.size):
-        k, position = frame.k, indexing.position_at(root.shape, number)
-        total = k.variable(frame.element(initial, ()))
-        for steps in grid(k, sizes) if source.shape.size else ():
-            # The last tap comes first, so that windows take their turns in order.
-            taps = tuple(size - 1 - step for size, step in zip(sizes, steps, strict=True))
-            origin, bounds = list(position), []
-            for (d, w), step in zip(window.items(), taps, strict=True):
-                spread = position[d] * w.base_dilation + w.low - step * w.dilation
-                origin[d], gap = divmod(spread, w.stride)
-                bounds += [Bound(gap, 1), Bound(origin[d], source.shape.dims[d])]
-            with k.when(condition(k, bounds)):
-                choice = frame[choices][memory_offset(source.shape, tuple(origin))]
-                with k.when(choice.equals(k.value(flatten(taps, sizes)).to(DType.S32))):
-                    pair = [total.value, frame.element(source, tuple(origin))]
-                    (total.value,) = reducers.call(k, root.attr("scatter"), pair)
-        frame.outputs[root][0][number] = total.value
+    window = {d: w for d, w in enumerate(root.attr("window")) if w != hlo.WindowDim()}
+    if source.shape.size:
+        with site.each(source.shape.size) as (frame, number):
+            position = indexing.position_at(source.shape, number)
+            frame[choices][number] = _chosen_tap(frame, window, position)
+    with site.each(root.shape.size) as (frame, number):
+        position = indexing.position_at(root.shape, number)
+        frame.outputs[root][0][number] = _collected(frame, window, position, frame[choices])
     return True
+
+
+def _chosen_tap(frame: Frame, window: Window, origin: Position) -> Value:
+    k, root, sizes = frame.k, frame.site.body.root, [w.size for w in window.values()]
+    x, _, initial = root.operands
+    chosen, best = k.variable(k.constant(-1, DType.S32)), k.variable(frame.element(initial, ()))
+    for taps in grid(k, sizes):
+        read = indexing.window_read(x, window, origin, taps)
+        with k.when(condition(k, read.bounds)):
+            value = frame.element(x, read.position)
+            (stays,) = reducers.call(k, root.attr("select"), [best.value, value])
+            stays &= chosen.value >= 0
+            tap = k.value(flatten(taps, sizes)).to(DType.S32)
+            chosen.value = k.select(stays, chosen.value, tap)
+            best.value = k.select(stays, best.value, value)
+    return chosen.value
+
+
+def _collected(frame: Frame, window: Window, position: Position, choices: Buffer) -> Value:
+    k, root, sizes = frame.k, frame.site.body.root, [w.size for w in window.values()]
+    _, source, initial = root.operands
+    total = k.variable(frame.element(initial, ()))
+    for steps in grid(k, sizes) if source.shape.size else ():
+        # The last tap comes first, so that windows take their turns in order.
+        taps = tuple(size - 1 - step for size, step in zip(sizes, steps, strict=True))
+        origin, bounds = list(position), []
+        for (d, w), tap in zip(window.items(), taps, strict=True):
+            spread = position[d] * w.base_dilation + w.low - tap * w.dilation
+            origin[d], gap = divmod(spread, w.stride)
+            bounds += [Bound(gap, 1), Bound(origin[d], source.shape.dims[d])]
+        with k.when(condition(k, bounds)):
+            choice = choices[memory_offset(source.shape, tuple(origin))]
+            with k.when(choice.equals(k.value(flatten(taps, sizes)).to(DType.S32))):
+                pair = [total.value, frame.element(source, tuple(origin))]
+                (total.value,) = reducers.call(k, root.attr("scatter"), pair)
+    return total.value
