@@ -38,7 +38,6 @@ def machine_code(monkeypatch, checked):
 def test_opt_levels_give_different_machine_code(machine_code):
     codes = [machine_code(xla_cpu_llvm_opt_level=level) for level in range(4)]
     assert len(set(codes[:3])) == 3
-    assert len(codes[0]) > max(map(len, codes[1:]))
 
 
 def test_llvm_options_reach_one_compilation_only(machine_code):

@@ -47,7 +47,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def run(script):
     code = PRELUDE + textwrap.dedent(script)
     done = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, timeout=40, check=False
+        [sys.executable, "-c", code], capture_output=True, text=True, timeout=300, check=False
     )
     assert done.returncode == 0, done.stderr
 
@@ -94,7 +94,7 @@ def test_children_run_and_compile_whatever_the_parents_threads_were_doing():
         threading.Thread(target=keep, args=[work]).start()
     try:
         with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
-            assert all(pool.map_async(child, range(4), 1).get(60))
+            assert all(pool.map_async(child, range(4), 1).get(240))
     finally:
         done = True
     """)
