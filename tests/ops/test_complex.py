@@ -6,7 +6,11 @@ import pytest
 import hloom
 from hloom import hlo
 
-FUNCTIONS = ["abs", "acos", "acosh", "asin", "asinh", "atanh", "cosh", "cosine", "exponential", "exponential-minus-one", "log", "log-plus-one", "log2", "logistic", "rsqrt", "sign", "sine", "sinh", "sqrt", "tan", "tanh"]
+FUNCTIONS = [
+    "abs", "acos", "acosh", "asin", "asinh", "atanh", "cosh", "cosine", "exponential",
+    "exponential-minus-one", "log", "log-plus-one", "log2", "logistic", "rsqrt", "sign", "sine",
+    "sinh", "sqrt", "tan", "tanh",
+]  # fmt: skip
 
 
 def grid(sizes, dtype):

@@ -8,7 +8,10 @@ from hloom import hlo
 from hloom.codegen.minifloats import FORMATS
 from hloom.hlo import DType
 
-INTEGER_OPS = ["add", "subtract", "multiply", "divide", "remainder", "power", "maximum", "mulhi", "shift-left", "shift-right-logical", "shift-right-arithmetic"]
+INTEGER_OPS = [
+    "add", "subtract", "multiply", "divide", "remainder", "power", "maximum", "mulhi", "shift-left",
+    "shift-right-logical", "shift-right-arithmetic",
+]  # fmt: skip
 
 
 def every_value(dtype):
