@@ -78,6 +78,18 @@ def test_threads_share_a_reduction(checked, shape, dimensions, result):
     assert SHUFFLE in program.ir or BARRIER in program.ir
 
 
+def test_a_remainder_keeps_a_nan(checked):
+    text = """
+        x = f32[2] parameter(0)
+        sevens = f32[2] constant({7, 7})
+        zeros = f32[2] constant({0, 0})
+        square = f32[2] multiply(x, x)
+        bounded = f32[2] minimum(square, zeros)
+        rest = f32[2] remainder(bounded, sevens)
+        ROOT is_nan = pred[2] compare(rest, rest), direction=NE"""
+    checked(text, np.float32([np.nan, 1]))
+
+
 @pytest.mark.parametrize("name", ["lgamma", "digamma"])
 def test_gamma_functions(gpu_backend, parse, name):
     edges = [0.0, -0.0, -3, 1, 2, 0.5, 1e-200, 1e200, np.inf, np.nan]

@@ -75,6 +75,8 @@ def for_host(ir: str, service: Callable[[str], int]) -> str:
     ir = _KERNEL.sub(lambda kernel: _coroutine(kernel[1], kernel[2], kernel[3], shared), ir)
     ir = re.sub(r'^(target |!|declare \w+ @"llvm\.nvvm).*$', "", ir, flags=re.MULTILINE)
     ir = re.sub(r'declare (\w+) @"__nv_rsqrt(f?)".*', lambda x: _RSQRT.format(*x.groups()), ir)
+    # LLVM would reason about functions that it knows, and may then lose a NaN that goes into fmod.
+    ir = re.sub(r'declare \w+ @"__nv_.*', r"\g<0> nobuiltin", ir)
     ir = re.sub(r'@"__nv_(?!rsqrt)', '@"', ir)  # The C library has all the rest.
     address = functools.cache(service)
     return (
