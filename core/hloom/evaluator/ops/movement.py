@@ -15,7 +15,9 @@ from hloom.hlo import Instruction, Padding
 def broadcast(inst: Instruction, x: Array) -> Array:
     kept = inst.attr("dimensions")
     added = tuple(d for d in range(inst.shape.rank) if d not in kept)
-    return np.broadcast_to(np.expand_dims(x.transpose(np.argsort(kept)), added), inst.shape.dims)
+    return np.broadcast_to(
+        np.expand_dims(x.transpose(np.argsort(kept).tolist()), added), inst.shape.dims
+    )
 
 
 @op("iota")
@@ -84,7 +86,7 @@ def bitcast(inst: Instruction, x: Array) -> Array:
     memory = x.transpose(inst.operands[0].shape.layout[::-1]).ravel().view(inst.dtype.numpy)
     major_first = inst.shape.layout[::-1]
     stored = memory.reshape([inst.shape.dims[d] for d in major_first])
-    return stored.transpose(np.argsort(major_first))
+    return stored.transpose(np.argsort(major_first).tolist())
 
 
 @op("bitcast-convert", pointwise=True)

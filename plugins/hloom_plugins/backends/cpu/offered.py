@@ -32,7 +32,9 @@ def offered_call(inst: hlo.Instruction, compilation: hloom.Compilation) -> Exter
     def run(_: hlo.Instruction, *operands: Any) -> Any:
         memory = np.empty([call.result.dims[d] for d in order], call.result.dtype.numpy)
         buffers = Buffers(
-            operands, memory.transpose(np.argsort(order)), np.empty(call.scratch_bytes, np.uint8)
+            operands,
+            memory.transpose(np.argsort(order).tolist()),
+            np.empty(call.scratch_bytes, np.uint8),
         )
         prepare(buffers)()
         return buffers.result, buffers.scratch

@@ -106,4 +106,4 @@ def _extent(array: Array) -> tuple[int, int]:
 
 def _is_dense(array: Array) -> bool:
     """Whether it is a row-major array, perhaps transposed."""
-    return array.transpose(np.argsort(array.strides)[::-1]).flags.c_contiguous
+    return array.transpose(np.argsort(array.strides)[::-1].tolist()).flags.c_contiguous
