@@ -105,3 +105,20 @@ def test_a_loop_packs_its_invariant_operand_once():
     for shift in (1, 3):  # Other weights in the second call.
         w = np.roll(np.eye(64, dtype=np.float32), shift, 1)
         np.testing.assert_array_equal(program(0, x, w), np.roll(x, 5 * shift, 1))
+
+
+def test_pairs_are_read_in_place_only_if_they_are_words(checked):
+    checked(
+        """product {
+          a = s16[9,5,2] parameter(0)
+          b = s16[5,2,33] parameter(1)
+          v = s16[9,5,2] reverse(a), dimensions={2}
+          ROOT c = s32[9,33] dot(v, b), lhs_contracting_dims={1,2}, rhs_contracting_dims={0,1}
+        }
+        ENTRY main {
+          a = s16[9,5,2] parameter(0)
+          b = s16[5,2,33] parameter(1)
+          ROOT c = s32[9,33] fusion(a, b), kind=kOutput, calls=product
+        }""",
+        xla_disable_all_hlo_passes=True,
+    )

@@ -219,6 +219,8 @@ def _run_of_a(contraction: Contraction, dtype: hlo.DType) -> Run | None:
         source, offset, bounds = locate(contraction.a(batch, row, tap, step, axes))
         stride = offset.stride(var)
         if contraction.partner and contraction.a_is_contiguous and source.dtype.bits == 16:
+            if locate(contraction.partner.a(batch, row, tap, step, axes)).offset != offset + 1:
+                return None  # A view has reversed or repeated the halves of a word.
             stride = 1 if stride == 2 else 0 if length == 1 else None  # In words.
         elif source.dtype is not dtype:
             return None
