@@ -150,3 +150,9 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" fo
 def test_mistakes_name_the_file_and_line(read, text, message):
     with pytest.raises(hloom.HloomError, match=f"mine.yaml.*{re.escape(message)}"):
         read(text)
+
+
+@pytest.mark.parametrize("backend", [["cpu"], {}, 0])
+def test_a_back_end_is_given_by_name(backend):
+    with pytest.raises(hloom.HloomError, match="a back end is given by its name, not as"):
+        hloom.Session(backend)

@@ -35,6 +35,8 @@ class ConfigReader:
     """Reads one config, with those that it extends."""
 
     def __init__(self, plugins: Plugins, backend: str | None) -> None:
+        if not isinstance(backend, str | None):
+            raise HloomError(f"a back end is given by its name, not as {type(backend).__name__}")
         self._plugins = plugins
         self._backend = backend
         self._chain: list[Path] = []
