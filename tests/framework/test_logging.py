@@ -67,3 +67,10 @@ def test_the_command_line_names_the_package_that_logs(tmp_path):
     words = [sys.executable, "-m", "hloom", "opt", "conv.hlo", "--backend", "gpu", "--vlog=1"]
     done = subprocess.run(words, cwd=tmp_path, capture_output=True, check=True, text=True)
     assert re.search(r" algorithm_picker:\d+\] Replacing convolution .* with .*\n", done.stderr)
+
+
+def test_a_misspelt_module_gets_a_warning():
+    with pytest.warns(RuntimeWarning) as caught:
+        hloom.Session(flags={"vlog": "1,algsmp=5,conv-rewriter=1,hlo.graph=2,toolchain=1"})
+    (warning,) = caught
+    assert "there is no module 'algsmp'; did you mean 'algsimp'?" in str(warning.message)

@@ -7,10 +7,11 @@ import functools
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
+from pathlib import Path
 
-from hloom.errors import HloomError
+from hloom.errors import HloomError, suggestion
 
 ENVIRONMENT_VARIABLE = "HLOOM_VLOG"
 
@@ -62,6 +63,25 @@ def warn(message: str) -> None:
     """Give a `RuntimeWarning`. No cache keeps a compilation that warned, so it warns each time."""
     warnings_given.set(warnings_given.get() + 1)
     warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def warn_of_unknown_modules(text: str, plugins: Iterable[object]) -> None:
+    """Warn of each name that covers no imported module, and none in a plugin's package."""
+    names = [name for name in Levels(text).by_name if name]
+    if not names:
+        return
+    packages = {getattr(plugin, "__name__", "").partition(".")[0] for plugin in plugins}
+    paths = [
+        (top, *file.relative_to(folder).with_suffix("").parts)
+        for top in packages
+        for folder in map(Path, getattr(sys.modules.get(top), "__path__", ()))
+        for file in folder.rglob("*.py")
+    ]
+    modules = [*map(".".join, paths), *sys.modules]
+    for name in names:
+        if not any(f".{name}." in f".{module}." for module in modules):
+            hint = suggestion(name, {part for path in paths for part in path})
+            warn(f"flag 'vlog': there is no module '{name}'{hint}")
 
 
 def is_logging(*, besides: str) -> bool:

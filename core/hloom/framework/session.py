@@ -20,7 +20,7 @@ from hloom.framework.collector import collector_paused
 from hloom.framework.compilation import Compilation
 from hloom.framework.config import PassStep
 from hloom.framework.flags import Assignment
-from hloom.framework.logging import log_levels
+from hloom.framework.logging import log_levels, warn_of_unknown_modules
 from hloom.framework.plugins import Plugins
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ class Session:
             *_assignments(flags),
         )
         self.flags = defaults.assigned(assignments, self.config.backend)
+        warn_of_unknown_modules(self.flags.vlog, self.plugins.loaded.values())
         self.pipeline = pipeline.selected(self.config.pipeline, self.flags, self.plugins.passes)
         """The config's pipeline, less the passes that flags switch off."""
 
