@@ -105,6 +105,9 @@ def test_a_loop_packs_its_invariant_operand_once():
     for shift in (1, 3):  # Other weights in the second call.
         w = np.roll(np.eye(64, dtype=np.float32), shift, 1)
         np.testing.assert_array_equal(program(0, x, w), np.roll(x, 5 * shift, 1))
+    profiled = hloom.compile(module, flags={"xla_hlo_profile": True})
+    profiled(0, x, w)
+    assert [t.runs for t in profiled.take_profile() if isinstance(t.step, runtime.Prepare)] == [1]
 
 
 def test_pairs_are_read_in_place_only_if_they_are_words(checked):

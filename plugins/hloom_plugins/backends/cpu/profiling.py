@@ -20,6 +20,7 @@ from hloom_plugins.backends.cpu.program import Program
 class ProfiledProgram(Program):
     def __init__(self, code: Code, machine: Machine, plan: runtime.Plan, *, flush: bool) -> None:
         self._numbers = {step: number for number, step in enumerate(runtime.walk(plan.steps))}
+        self._preparations = {x.run: x for x in self._numbers if isinstance(x, runtime.Prepare)}
         self._counters = code.data(16 * len(self._numbers))  # Runs and nanoseconds, in pairs.
         with code.function("counters", [], POINTER, exported=True) as k:
             k.finish(k.address_of(self._counters))
@@ -45,7 +46,8 @@ class ProfiledProgram(Program):
         return take_profile
 
     def _emit_run(self, k: Kernel, run: runtime.Run, *, preparing: bool = False) -> None:
-        with contextlib.nullcontext() if preparing else self._timing(k, run):
+        step = self._preparations.get(run) if preparing else run  # Constants take none of a call.
+        with self._timing(k, step) if step else contextlib.nullcontext():
             super()._emit_run(k, run, preparing=preparing)
 
     def _emit_copy(self, k: Kernel, copy: runtime.Copy) -> None:

@@ -34,6 +34,8 @@ def bytes_moved(step: runtime.Step) -> int:
 
 def op_names(step: runtime.Step) -> list[str]:
     """The source's names for the step's ops, or else their opcodes; those that do most first."""
+    if isinstance(step, runtime.Prepare):
+        return [f"packing for {step.run.inst.name}"]
     if not isinstance(step, runtime.Run):
         return ["copy"]
     working = [x for x in _instructions(step.inst) if x.opcode not in _NO_WORK] or [step.inst]
