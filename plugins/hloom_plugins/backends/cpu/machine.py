@@ -46,6 +46,8 @@ class Machine:
         if target.is_x86 and flags.xla_cpu_max_isa in _FIRST_FEATURES_BEYOND:
             removed = _FIRST_FEATURES_BEYOND[flags.xla_cpu_max_isa]
             target = target._replace(features=f"{target.features},{removed}")
+        if target.has("avx512bf16") and not flags.xla_cpu_ftz:  # Those instructions always flush.
+            target = target._replace(features=f"{target.features},-avx512bf16")
         return Machine.describe(target, available_cores() if flags.xla_cpu_parallel else 1)
 
     @staticmethod
