@@ -94,6 +94,8 @@ class Nest:
         """Divide into about so many tasks, splitting no level beyond `deepest`."""
         outside = 1
         for depth, level in enumerate(self.levels[: deepest + 1]):
+            if level.unrolled:
+                return
             steps = max((segment.steps for segment in level.segments), default=1)
             self.shared, self.parts = depth, min(-(-tasks // outside), steps)
             outside *= steps

@@ -140,6 +140,7 @@ class Buffer:
             base, own = split
             runs = _runs(own, _LONGEST_SKIP)
             if guard is None:
+                runs = self._whole_records(base, own) or runs
                 where = {p: i for i, p in enumerate(p for run in runs for p in run)}
                 loaded = [self._read(self.address(base + run.start), len(run)) for run in runs]
                 return _permute(concatenate(loaded), [where[place] for place in own])
@@ -155,6 +156,16 @@ class Buffer:
         return self._masked(
             "gather", self.address(offsets), k.constant(1, DType.PRED, offsets.lanes)
         )
+
+    def _whole_records(self, base: Index, own: Sequence[int]) -> list[range]:
+        """Cover one field of short records by the records themselves, which LLVM picks apart well."""
+        stride = own[-1] // max(len(own) - 1, 1)
+        if not 1 < stride <= _LONGEST_SKIP or list(own) != list(
+            range(0, stride * len(own), stride)
+        ):
+            return []
+        run = range(-(base.constant % stride), stride * len(own) - base.constant % stride)
+        return [run] if base.low + run.start >= 0 and base.high + run.stop <= self.size else []
 
     def _read(self, address: Value, lanes: int) -> Value:
         k, operands = self._kernel, ["", self._alignment, llvm_type(self.stored, lanes)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import statistics
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -65,9 +66,9 @@ class Site:
 
     @property
     def lanes(self) -> int:
-        """The vector width that suits the widest type in the computation."""
-        arrays = (leaf for x in self.body.instructions for _, leaf in x.shape.leaves() if leaf.rank)
-        return min((self.machine.lanes(leaf.dtype) for leaf in arrays), default=1)
+        """The vector width that suits most of the computation's arrays."""
+        arrays = (leaf for x in self.body.post_order() for _, leaf in x.shape.leaves() if leaf.rank)
+        return statistics.median_low([self.machine.lanes(leaf.dtype) for leaf in arrays] or [1])
 
     def needs_given(self, scratch_bytes: int) -> runtime.Needs:
         """What to ask of the plan, if the instruction has so much scratch as an extra result."""

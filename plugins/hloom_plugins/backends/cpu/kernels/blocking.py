@@ -21,6 +21,7 @@ from hloom_plugins.backends.cpu.machine import Machine
 _DEEPEST_BLOCK = 1024  # A tile's rows of `a` should stay in the first-level cache.
 _SHALLOWEST_BLOCK = 256
 _STREAMED_ROWS = 16  # Rows of an unpacked `b` that the hardware can prefetch at once.
+_NEAREST_BYTES = 20 << 10  # What the first-level cache holds beside a tile's rows of `a`.
 _WIDEST_STRIDE = 1024  # Bytes. Steps further apart than this keep evicting one another.
 _FETCHED_BYTES_PER_CYCLE = 16
 _CALL_CYCLES, _TASK_CYCLES = 30, 400
@@ -149,7 +150,9 @@ def choose_blocking(machine: Machine, contraction: Contraction, *, constant_b: b
         contraction = contraction.in_pairs()
     axes = contraction.batch, contraction.rows, contraction.columns, contraction.depth
     batch, rows, columns, depth = map(size, axes)
-    tile = best_tile(machine, dtype, rows, columns)
+    tile = best_tile(
+        machine, dtype, rows, columns, streams=depth * columns * dtype.itemsize > _NEAREST_BYTES
+    )
     tiles, panels = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     run = _run_of_a(contraction, dtype)
     b_stride = None if constant_b else _stride_of_b(contraction, tile, tiles)
@@ -173,6 +176,8 @@ def choose_blocking(machine: Machine, contraction: Contraction, *, constant_b: b
         b_bytes = (
             width * tile.columns * depth * dtype.itemsize * (1 if constant_b or b_stride else 2)
         )
+        if is_streamed:  # Each row is a stream of its own, which takes a while to get going.
+            b_bytes += depth * _WIDEST_STRIDE // 2
         resumed = (ceil_div(depth, limit) - 1) * (_CALL_CYCLES + tile.size / tile.lanes * 2)
         task = height * width * (tile_cycles + resumed) + height * taps * 10
         task += (a_bytes / max(taps, 1) ** 0.5 + b_bytes) / _FETCHED_BYTES_PER_CYCLE + _TASK_CYCLES

@@ -79,6 +79,8 @@ def _vectorize(site: Site, accesses: Accesses, levels: list[Level], traffic: lis
         if not any(is_short or scattered(x, traffic) < scattered(last, traffic) for x in inner):
             longest = max(math.prod(c.extent for c in each) for each in reductions.values())
             last.width = vector_width(last.extent, lanes, 4 if longest > 9 else 1)
+        elif is_short and len(accesses.members) < 40:
+            last.unrolled = bool(outer)  # So that each field's offset is known.
         elif len(reductions) == 1 and not reductions.keys() & set(accesses.roots):
             accesses.lane_by_lane.update(reductions)  # So that what follows it is vectorized.
             last.width = vector_width(last.extent, lanes, 4 if len(accesses.members) < 40 else 1)

@@ -23,6 +23,8 @@ class Tile(NamedTuple):
     rows: int
     vectors: int
     lanes: int
+    streams: bool
+    """Whether `b` is too large for the first-level cache."""
 
     @property
     def columns(self) -> int:
@@ -40,16 +42,18 @@ class Tile(NamedTuple):
             self.rows * self.vectors / _PER_CYCLE,
             loads / _PER_CYCLE,
             _LATENCY,
-            self.vectors * _PANEL_CYCLES,
+            self.vectors * _PANEL_CYCLES * self.streams,
         )
         return busy + 0.08 * self.rows + 0.03 * self.columns * self.dtype.itemsize / 4
 
 
-def best_tile(machine: Machine, dtype: DType, rows: int, columns: int) -> Tile:
+def best_tile(
+    machine: Machine, dtype: DType, rows: int, columns: int, *, streams: bool = True
+) -> Tile:
     """The tile that covers a result of this size soonest."""
     width = min(machine.lanes(dtype), 1 << (columns - 1).bit_length())
     tiles = (
-        Tile(dtype, height, vectors, width)
+        Tile(dtype, height, vectors, width, streams)
         for vectors in range(1, 9)
         for height in range(1, min((machine.registers - 1) // vectors - 1, _MOST_ROWS, rows) + 1)
     )
