@@ -1,0 +1,1 @@
+"""Run hloom's passes inside stock XLA."""

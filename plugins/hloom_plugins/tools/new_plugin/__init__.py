@@ -1,0 +1,1 @@
+"""`hloom new-plugin`."""

@@ -1,0 +1,1 @@
+"""`hloom reduce`."""
