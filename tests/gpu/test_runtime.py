@@ -1,6 +1,7 @@
 """Control flow, graph replay, and arrays that stay on the device."""
 
 import concurrent.futures
+import ctypes
 
 import numpy as np
 import pytest
@@ -173,3 +174,28 @@ def test_running_out_of_memory_is_a_plain_error(gpu_backend, parse, checked):
     with pytest.raises(hloom.HloomError, match="out of memory"):
         hloom.compile(parse(text), gpu_backend)(1)
     checked(SQUARE)
+
+
+def test_native_callers_replay_without_python(gpu_backend, device, parse, on_device, spy):
+    program = hloom.compile(parse(SQUARE), gpu_backend)
+    enter = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 2)(program.native.function)
+    pairs = [(on_device(X + step), on_device(X)) for step in range(3)]
+
+    def call_each(stream):
+        for pair in pairs:
+            buffers = (ctypes.c_void_p * 3)(*(x.memory.address for x in pair), stream)
+            assert enter(program.native.context, buffers) == 0
+
+    for _ in range(2):
+        call_each(device.stream)
+    with device.active():
+        for _, result in pairs:
+            device.upload(result.memory.address, X)
+    through_python = spy("active")
+    call_each(device.stream)
+    assert not through_python
+    for step, (_, result) in enumerate(pairs):
+        np.testing.assert_array_equal(result, (X + step) ** 2)
+    through_python.clear()
+    call_each(2)  # The thread's default stream, which must first wait for the last one.
+    assert through_python

@@ -158,7 +158,7 @@ class Buffer:
         )
 
     def _whole_records(self, base: Index, own: Sequence[int]) -> list[range]:
-        """Cover one field of short records by the records themselves, which LLVM picks apart well."""
+        """Cover one field of short records by whole records, which LLVM picks apart well."""
         stride = own[-1] // max(len(own) - 1, 1)
         if not 1 < stride <= _LONGEST_SKIP or list(own) != list(
             range(0, stride * len(own), stride)

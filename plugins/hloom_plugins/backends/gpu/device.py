@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import abc
+import ctypes
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -47,6 +49,37 @@ class Memory:
         self.address = address
 
 
+class Graph:
+    """Recorded work. Native code queues it with `int32 launcher(handle, stream)`."""
+
+    def __init__(self, replay: Work, launcher: Any, handle: int) -> None:
+        self.replay, self.handle = replay, handle
+        self.launcher = ctypes.cast(launcher, ctypes.c_void_p).value or 0
+        self._keeps_alive = launcher
+
+
+class Turn(ctypes.Structure):
+    """A reentrant lock. Native code takes it as the `pthread_mutex_t` that lies at its address."""
+
+    _fields_ = (("_mutex", ctypes.c_uint64 * 8),)
+
+    def __init__(self) -> None:
+        self._lock, self._libc, self.depth = threading.RLock(), ctypes.CDLL(None), 0
+        self._libc.pthread_mutex_init(ctypes.byref(self), None)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        self.depth += 1
+        if self.depth == 1:
+            self._libc.pthread_mutex_lock(ctypes.byref(self))
+
+    def __exit__(self, *_: object) -> None:
+        self.depth -= 1
+        if not self.depth:
+            self._libc.pthread_mutex_unlock(ctypes.byref(self))
+        self._lock.release()
+
+
 class Device(abc.ABC):
     """Work runs in the order in which it is queued. Use the methods only inside `active`."""
 
@@ -57,6 +90,12 @@ class Device(abc.ABC):
     capability: float | None = None
     stream: int | None = None
     """The CUDA stream that others must wait for before they read a result."""
+
+    def __init__(self) -> None:
+        self.turn = Turn()
+        """Held while the device is active."""
+        self.last_stream = ctypes.c_uint64()
+        """The stream that holds the end of all the work queued so far."""
 
     @abc.abstractmethod
     def active(self, stream: int | None = None) -> AbstractContextManager[None]:
@@ -105,7 +144,7 @@ class Device(abc.ABC):
         """Queue the work, one operation at a time."""
 
     @abc.abstractmethod
-    def record(self, work: Work) -> Work:
+    def record(self, work: Work) -> Graph:
         """Return a quicker way to queue the same work, which has been performed before."""
 
     @abc.abstractmethod

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array
-import ctypes
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -16,12 +15,10 @@ from hloom import hlo, runtime
 from hloom_plugins.backends.gpu import arrays, chains
 from hloom_plugins.backends.gpu.device import Device, Memory
 from hloom_plugins.backends.gpu.lowering import Lowering
-from hloom_plugins.backends.gpu.replay import Part, Player
+from hloom_plugins.backends.gpu.replay import Player
+from hloom_plugins.backends.gpu.shortcut import Shortcut
 from hloom_plugins.backends.gpu.site import finished_ir
 from hloom_plugins.backends.gpu.threads import ALIGNMENT
-
-_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
-_FAILED = 2
 
 
 class GpuExecutable(runtime.Executable):
@@ -40,10 +37,9 @@ class GpuExecutable(runtime.Executable):
             self._passed = [b for b in plan.buffers if b.kind in ("parameter", "result")]
             fixed = self._place(plan)
             places = {buffer: place for place, buffer in enumerate([*self._passed, *fixed])}
-            self._play = Player(device, steps, places, list(fixed.values()), launcher).play
-        self._entry = _ENTRY(functools.partial(_enter, device, self._play, len(self._passed)))
-        function = ctypes.cast(self._entry, ctypes.c_void_p).value or 0
-        self.native = runtime.NativeEntry(function, 0, device.platform)
+            self._player = Player(device, steps, places, list(fixed.values()), launcher)
+        self._shortcut = Shortcut(device, self._player, len(self._passed))
+        self.native = self._shortcut.entry
 
     def _place(self, plan: runtime.Plan) -> dict[runtime.Buffer, int]:
         """Put the constants on the device for good, with the arena after them."""
@@ -92,7 +88,7 @@ class GpuExecutable(runtime.Executable):
                 addresses += [result.memory.address for result in results]
             else:
                 addresses += self._staging[1][len(given) :]
-            self._play(array.array("Q", addresses).tobytes())
+            self._player.play(array.array("Q", addresses).tobytes())
             self._meet(streams)  # Their owners may free or change the arguments from now on.
             if not borrowed:
                 places = zip(addresses[len(given) :], shapes, strict=True)
@@ -118,17 +114,6 @@ class GpuExecutable(runtime.Executable):
         else:
             device.upload(staged, np.ascontiguousarray(value.transpose(shape.layout[::-1])))
         return staged
-
-
-def _enter(device: Device, play: Part, count: int, _context: int, buffers: int) -> int:
-    """The `NativeEntry`, through which XLA calls."""
-    try:
-        with device.active(ctypes.c_void_p.from_address(buffers + 8 * count).value):
-            play(ctypes.string_at(buffers, 8 * count))
-    except BaseException as error:  # noqa: BLE001  (Raised again once native code returns.)
-        runtime.leave_failure(error)
-        return _FAILED
-    return 0
 
 
 def _with_device_arrays(checked: Any, original: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hloom import hlo, runtime
 from hloom_plugins.backends.gpu.chains import Chain, Step
-from hloom_plugins.backends.gpu.device import Device, Launch, Operation, Routine, Work
+from hloom_plugins.backends.gpu.device import Device, Graph, Launch, Operation, Routine, Work
 from hloom_plugins.backends.gpu.passes.trip_counts import known_trip_count
 
 Passed = bytes
@@ -37,6 +37,10 @@ class Player:
         self._device, self._places, self._launcher = device, places, functools.cache(launcher)
         self._table = functools.partial(_table, fixed)
         self.play = self._sequence(self._items(steps))
+
+    def graph_for(self, passed: Passed) -> Graph | None:
+        """The graph that is the whole program on these addresses, if there is one."""
+        return self.play.graphs.get(passed) if isinstance(self.play, _Stretch) else None
 
     def _items(self, steps: Sequence[Step]) -> list[Call | Part]:
         items: list[Call | Part] = []
@@ -131,11 +135,11 @@ class _Stretch:
 
     def __init__(self, device: Device, table: Callable[[Passed], list[int]]) -> None:
         self._device, self._table = device, table
-        self._graphs: collections.OrderedDict[Passed, Work | None] = collections.OrderedDict()
+        self.graphs: collections.OrderedDict[Passed, Graph | None] = collections.OrderedDict()
         self.calls: list[Call] = []
 
     def __call__(self, passed: Passed) -> None:
-        graphs = self._graphs
+        graphs = self.graphs
         if passed not in graphs:
             self._device.perform(self._work(passed))
             graphs[passed] = None
@@ -144,7 +148,7 @@ class _Stretch:
             return
         graphs.move_to_end(passed)
         graph = graphs[passed] = graphs[passed] or self._device.record(self._work(passed))
-        graph()
+        graph.replay()
 
     def _work(self, passed: Passed) -> Work:
         table, calls = self._table(passed), self.calls

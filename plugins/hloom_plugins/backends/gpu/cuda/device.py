@@ -6,6 +6,7 @@ PyCUDA knows neither graphs nor other libraries' streams, so those go through NV
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import threading
 import weakref
@@ -22,6 +23,7 @@ from hloom_plugins.backends.gpu.cuda.cublas import Cublas
 from hloom_plugins.backends.gpu.cuda.cudnn import Cudnn
 from hloom_plugins.backends.gpu.device import (
     Device,
+    Graph,
     Launch,
     Memory,
     NoDeviceError,
@@ -68,11 +70,12 @@ class CudaDevice(Device):
     stream: int
 
     def __init__(self, cuda: Any, driver: Any) -> None:
+        super().__init__()
         self._cuda, self._driver, gpu = cuda, driver, cuda.Device(0)
         self.capability = float("{}.{}".format(*gpu.compute_capability()))
         self.name = f"{gpu.name()}, compute capability {self.capability}"
         self._context = gpu.retain_primary_context()  # The one that JAX and the libraries use.
-        self._lock, self._depth = threading.RLock(), 0
+        self._graph_launcher = ctypes.CDLL("libcuda.so.1").cuGraphLaunch
         self._garbage: list[Callable[[], object]] = []
         self._context.push()
         try:
@@ -82,41 +85,39 @@ class CudaDevice(Device):
             )
         finally:
             cuda.Context.pop()
-        self.stream = self._current = self._stream.handle
+        self.stream = self.last_stream.value = self._stream.handle
         self._own = self._current_handle = driver.CUstream(self.stream)
 
     @contextlib.contextmanager
     def active(self, stream: int | None = None) -> Iterator[None]:
-        with self._lock:
-            self._depth += 1
-            if self._depth == 1:
+        with self.turn:
+            if is_outermost := self.turn.depth == 1:
                 self._context.push()
             try:
-                if self._garbage and self._depth == 1:
+                if self._garbage and is_outermost:
                     self._collect()
                 if stream:
                     self._switch(stream)
                 yield
                 if stream:
                     self._switch(stream)
-                    if self._depth > 1:  # That stream is only a guest, and may not last.
+                    if not is_outermost:  # That stream is only a guest, and may not last.
                         self._switch(self.stream)
             except self._cuda.MemoryError:
                 raise hloom.HloomError(_NO_MEMORY) from None
             except self._cuda.Error as error:
                 raise hloom.HloomError(f"the GPU failed: {error}") from None
             finally:
-                self._depth -= 1
-                if not self._depth:
+                if is_outermost:
                     self._cuda.Context.pop()
 
     def _switch(self, stream: int) -> None:
         """Go on in another stream. Programs reuse their arena, so all their work is one chain."""
-        if stream != self._current:
+        if stream != self.last_stream.value:
             handle = self._driver.CUstream(stream)
             _checked(self._driver.cuEventRecord(self._event, self._current_handle))
             _checked(self._driver.cuStreamWaitEvent(handle, self._event, 0))
-            self._current, self._current_handle = stream, handle
+            self.last_stream.value, self._current_handle = stream, handle
 
     def _free_after(self, owner: object, free: Callable[[], object]) -> None:
         """Python collects garbage in any thread, where the context may not be current."""
@@ -201,7 +202,7 @@ class CudaDevice(Device):
         self._switch(self.stream)
         work()
 
-    def record(self, work: Work) -> Work:
+    def record(self, work: Work) -> Graph:
         driver = self._driver
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         _checked(driver.cuStreamBeginCapture(self._own, mode))
@@ -219,7 +220,7 @@ class CudaDevice(Device):
             _checked(driver.cuGraphLaunch(ready, self._current_handle))
 
         self._free_after(replay, lambda: _checked(driver.cuGraphExecDestroy(ready)))
-        return replay
+        return Graph(replay, self._graph_launcher, int(ready))
 
     def seconds(self, work: Work) -> float:
         """A graph leaves Python's own time out of it."""
@@ -229,7 +230,7 @@ class CudaDevice(Device):
                 work()
 
         self._switch(self.stream)
-        replay, start, end = self.record(repeated), self._cuda.Event(), self._cuda.Event()
+        replay, start, end = self.record(repeated).replay, self._cuda.Event(), self._cuda.Event()
         replay()
         start.record(self._stream)
         replay()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +19,7 @@ from hloom.codegen import native
 from hloom_plugins.backends.gpu import discovery, toolchain
 from hloom_plugins.backends.gpu.device import (
     Device,
+    Graph,
     Launch,
     Memory,
     NoDeviceError,
@@ -32,14 +32,15 @@ from hloom_plugins.backends.gpu.matmuls import Matmul, Matrices
 from hloom_plugins.convolution import ConvCall
 
 _LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
+_REPLAY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 _ALIGNMENT = 256
 _POISON = 0xFF  # A NaN in the usual float types, so that a read of fresh memory shows.
 _LARGEST_ALLOCATION = 4 << 30
-_lock = threading.RLock()  # The scheduler's state is global.
 
 
-@functools.cache
+@native.once
 def emulated_device() -> EmulatedDevice:
+    """There is only one, since the scheduler's state is global."""
     return EmulatedDevice()
 
 
@@ -48,11 +49,12 @@ class EmulatedDevice(Device):
     platform = "cpu"
 
     def __init__(self) -> None:
+        super().__init__()
         self._blocks: dict[int, NDArray[np.uint8]] = {}
 
     @contextlib.contextmanager
     def active(self, stream: int | None = None) -> Iterator[None]:
-        with _lock:
+        with self.turn:
             yield
 
     def synchronize(self) -> None:
@@ -104,8 +106,15 @@ class EmulatedDevice(Device):
     def perform(self, work: Work) -> None:
         work()
 
-    def record(self, work: Work) -> Work:
-        return work
+    def record(self, work: Work) -> Graph:
+        def launch(_handle: int, _stream: int) -> bool:
+            try:
+                work()
+            except BaseException:  # noqa: BLE001  (The caller then tries again through Python.)
+                return True
+            return False
+
+        return Graph(work, _REPLAY(launch), 0)
 
     def seconds(self, work: Work) -> float:
         start = time.perf_counter()
