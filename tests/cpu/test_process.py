@@ -33,8 +33,9 @@ def threads():
 def resident():
     return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+
 def interrupted(call):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
     try:
         call()
