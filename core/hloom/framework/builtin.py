@@ -30,6 +30,12 @@ def hloom_add_flags(flags: Flags) -> None:
     )
     flags.add("xla_disable_all_hlo_passes", default=False, help="Run no pass at all.")
     flags.add(
+        "fuel",
+        default=-1,
+        minimum=-1,
+        help="Stop the passes after this many rewrites, as `hloom bisect` does; -1 never does.",
+    )
+    flags.add(
         "xla_unsupported_crash_on_hlo_pass_fix_max_iterations",
         default=False,
         help="Make a fixed point that does not settle an error rather than a warning.",

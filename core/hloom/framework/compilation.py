@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
 from hloom.framework.blame import blame
@@ -12,17 +15,20 @@ if TYPE_CHECKING:
     from hloom.evaluator.custom_calls import CustomCalls
     from hloom.framework.flags import Flags
     from hloom.framework.hookspecs import Hooks
+    from hloom.hlo.fuel import Rewrite
     from hloom.runtime.executable import Executable
 
 
 class PassRun(NamedTuple):
-    """One run of one pass. `seconds` and `changed` are known only after it."""
+    """One run of one pass. All but its name and pipeline are known only after it."""
 
     name: str
     pipeline: str
     """The name of the innermost pipeline around it."""
     seconds: float = 0.0
     changed: bool = False
+    rewrites: Sequence[Rewrite] = ()
+    """What it spent fuel on, if the flag `fuel` is set."""
 
 
 class Observer:
@@ -53,6 +59,9 @@ class Observer:
         """The work that began with `before_passes` is over, perhaps with an error."""
 
 
+_watch: ContextVar[Callable[[Compilation], Observer] | None] = ContextVar("watch", default=None)
+
+
 class Compilation:
     """What a back end compiles, and what observers look at."""
 
@@ -67,6 +76,19 @@ class Compilation:
         self._earlier_warnings = warnings_given.get()
         with blame("hook hloom_observe"):
             self._observers: list[Observer] = hooks.hloom_observe(compilation=self)
+        if make_observer := _watch.get():
+            _watch.set(None)
+            self._observers.append(make_observer(self))
+
+    @staticmethod
+    @contextlib.contextmanager
+    def watching(make_observer: Callable[[Compilation], Observer]) -> Iterator[None]:
+        """Add an observer to the first compilation that begins in the block."""
+        token = _watch.set(make_observer)
+        try:
+            yield
+        finally:
+            _watch.reset(token)
 
     @property
     def is_watched(self) -> bool:

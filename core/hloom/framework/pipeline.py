@@ -6,7 +6,7 @@ import time
 from collections.abc import Container
 
 from hloom import hlo
-from hloom.errors import HloomError, PluginError, suggestion
+from hloom.errors import HloomError, InvalidHloError, PluginError, suggestion
 from hloom.framework.blame import blame, located
 from hloom.framework.compilation import Compilation, PassRun
 from hloom.framework.config import PassStep, Pipeline, Step
@@ -14,6 +14,8 @@ from hloom.framework.flag_syntax import XLA_VARIABLE
 from hloom.framework.flags import Flag, Flags
 from hloom.framework.logging import vlog, warn
 from hloom.framework.registries import Pass, Passes
+from hloom.hlo.fuel import Rewrite, Tank, drawing_from
+from hloom.hlo.verifier import checked_shape
 
 
 def selected(pipeline: Pipeline, flags: Flags, passes: Passes) -> Pipeline:
@@ -54,6 +56,8 @@ class Runner:
         self._revision = self._module.revision
         self._seen: dict[int, dict[hlo.Computation, int]] = {}
         """For each step that asks what changed, the revisions that it last saw."""
+        fuel = compilation.flags.fuel
+        self._tank = Tank(fuel, self._is_valid) if fuel >= 0 else None
 
     def run(self, pipeline: Pipeline, verifier: Pass) -> None:
         """Whatever checkers the pipeline lists, what goes in and what comes out is verified."""
@@ -63,13 +67,15 @@ class Runner:
         with located(f"module {self._module.name}"):
             self._check(guard)
         self._run_pipeline(pipeline, ())
-        if guard not in pipeline.checkers:
+        if guard not in pipeline.checkers or self._is_out_of_fuel:
             with located("after the last pass"):
                 self._check(guard)
         self._compilation.notify("after_passes")
 
     def _run_pipeline(self, pipeline: Pipeline, inherited: tuple[PassStep, ...]) -> list[str]:
         """Return the names of the passes that changed the module."""
+        if self._is_out_of_fuel:
+            return []
         for checker in pipeline.checkers:
             with located(f"checker '{checker.name}', at the start of pipeline '{pipeline.name}'"):
                 self._check(checker)
@@ -83,6 +89,8 @@ class Runner:
                     names = self._run_pipeline(step, checkers)
                 else:
                     names = self._run_pass(step, pipeline, checkers)
+                if self._is_out_of_fuel:
+                    return []
                 changers += names
                 quiet_steps = 0 if names else quiet_steps + 1
                 if quiet_steps == len(pipeline.steps):  # Each has seen the module as it is now.
@@ -96,20 +104,41 @@ class Runner:
         self, step: PassStep, pipeline: Pipeline, checkers: tuple[PassStep, ...]
     ) -> list[str]:
         self._compilation.notify("before_pass", PassRun(step.name, pipeline.name))
-        start = time.perf_counter()
+        spent = self._tank.rewrites if self._tank else []
+        spent_before, start = len(spent), time.perf_counter()
         with blame(str(step.definition)):
-            self._call(step)
+            with drawing_from(self._tank):
+                self._call(step)
             seconds = time.perf_counter() - start
             changed = self._has_changed()
+        if changed and len(spent) == spent_before:  # It changed no more than the header, say.
+            spent.append(Rewrite("the whole pass", self._module.name, "", is_whole=True))
         outcome = "changed" if changed else "unchanged"
         vlog(1, "Ran {}/{} in {:.2f} ms: {}", pipeline.name, step.name, seconds * 1e3, outcome)
-        self._compilation.notify("after_pass", PassRun(step.name, pipeline.name, seconds, changed))
-        if not changed:
+        rewrites = spent[spent_before:] if self._tank else ()
+        run = PassRun(step.name, pipeline.name, seconds, changed, rewrites)
+        self._compilation.notify("after_pass", run)
+        if not changed or self._is_out_of_fuel:  # Half a pass need not satisfy the checkers.
             return []
         for checker in checkers:
             with located(f"{step.definition} left a module that fails '{checker.name}'"):
                 self._check(checker)
         return [step.name]
+
+    @property
+    def _is_out_of_fuel(self) -> bool:
+        return self._tank is not None and self._tank.is_empty
+
+    def _is_valid(self, last_edited: object) -> bool:
+        try:
+            # Looking nearby first spares a long change in many steps a full check after each.
+            if isinstance(last_edited, hlo.Instruction) and last_edited.is_attached:
+                for inst in last_edited, *last_edited.users:
+                    checked_shape(inst)
+            hlo.verify(self._module)
+        except InvalidHloError:
+            return False
+        return True
 
     def _check(self, checker: PassStep) -> None:
         with blame(str(checker.definition), prefix=False):

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from hloom.errors import InvalidHloError
 from hloom.hlo import builders
+from hloom.hlo.fuel import one_rewrite
 from hloom.hlo.graph import Computation, Instruction, clone_all, post_order
 from hloom.hlo.shapes import ShapeIndex
 
@@ -71,18 +72,19 @@ def fuse(instructions: Iterable[Instruction], kind: str = "kLoop") -> Instructio
     fusion.metadata = outputs[-1].metadata
 
     computation = order[0].computation
-    computation.add(fusion)
-    for inst in order:
-        _hand_over_control(inst, [fusion], [fusion], apart_from=members)
-    results = {
-        inst: fusion if len(outputs) == 1 else builders.get_tuple_element(fusion, index)
-        for index, inst in enumerate(outputs)
-    }
-    for inst in reversed(order):
-        if inst in results:
-            inst.replace_with(results[inst])
-        elif inst.is_attached:
-            computation.remove(inst)
+    with one_rewrite(outputs[-1], "fuse"):
+        computation.add(fusion)
+        for inst in order:
+            _hand_over_control(inst, [fusion], [fusion], apart_from=members)
+        results = {
+            inst: fusion if len(outputs) == 1 else builders.get_tuple_element(fusion, index)
+            for index, inst in enumerate(outputs)
+        }
+        for inst in reversed(order):
+            if inst in results:
+                inst.replace_with(results[inst])
+            elif inst.is_attached:
+                computation.remove(inst)
     return fusion
 
 
@@ -95,14 +97,15 @@ def inline(caller: Instruction) -> Instruction:
     body = [x for x in post_order(ends, lambda x: x.predecessors) if x.opcode != "parameter"]
     twins = dict(zip(callee.parameters, caller.operands, strict=True))
     clone_all(body, twins)
-    for inst in body:
-        twins[inst].metadata = inst.metadata or caller.metadata
-        caller.computation.add(twins[inst])
-    firsts = [twins[x] for x in body if all(p.opcode == "parameter" for p in x.predecessors)]
-    lasts = [twins[x] for x in ends if x.opcode != "parameter"]
-    if lasts:
-        _hand_over_control(caller, firsts, lasts)
-    return caller.replace_with(twins[callee.root])
+    with one_rewrite(caller, "inline"):
+        for inst in body:
+            twins[inst].metadata = inst.metadata or caller.metadata
+            caller.computation.add(twins[inst])
+        firsts = [twins[x] for x in body if all(p.opcode == "parameter" for p in x.predecessors)]
+        lasts = [twins[x] for x in ends if x.opcode != "parameter"]
+        if lasts:
+            _hand_over_control(caller, firsts, lasts)
+        return caller.replace_with(twins[callee.root])
 
 
 def _hand_over_control(

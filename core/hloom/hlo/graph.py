@@ -3,7 +3,7 @@
 A new instruction is *detached*: it belongs to no computation and is nobody's user, so building
 one and dropping it leaves no trace. It joins a computation, along with its detached operands,
 when an edit puts it to use. Every edit advances the computation's `revision`, which is how
-pipelines notice changes.
+pipelines notice changes, and first burns fuel, which is how `hloom bisect` stops a pass midway.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from hloom.errors import InvalidHloError
 from hloom.framework.logging import vlog
 from hloom.hlo import ops
 from hloom.hlo.dtypes import DType
+from hloom.hlo.fuel import burn, one_rewrite
 from hloom.hlo.metadata import Metadata
 from hloom.hlo.names import Names
 from hloom.hlo.shapes import Shape, Signature
@@ -107,9 +108,9 @@ class Instruction:
 
     @shape.setter
     def shape(self, shape: Shape) -> None:
-        old, self._shape = self._shape, shape
-        if shape is not old and shape != old:
-            self._touch()
+        if shape is not self._shape and shape != self._shape:
+            self._begin_edit("setting the shape")
+        self._shape = shape
 
     @property
     def dtype(self) -> DType:
@@ -195,18 +196,20 @@ class Instruction:
         """Set attributes, and remove those given as None."""
         for name, value in changes.items():
             old = self._attrs.get(name)
+            value = None if value is None else ops.normalized(name, value)
+            if old is not value and (name == "literal" or old != value):
+                self._begin_edit("set_attrs")
             if value is None:
                 self._attrs.pop(name, None)
             else:
-                self._attrs[name] = value = ops.normalized(name, value)
-            if old is not value and (name == "literal" or old != value):
-                self._touch()
+                self._attrs[name] = value
 
     def set_operands(self, operands: Iterable[Instruction]) -> None:
         """Read other operands. The former ones stay in the computation."""
         operands = list(operands)
         if operands == self._operands:
             return
+        self._begin_edit("set_operands")
         if self._computation is not None:
             for operand in operands:
                 self._computation.add(operand)
@@ -215,39 +218,39 @@ class Instruction:
         self._operands, self._operand_tuple = operands, None
         if self._computation is not None:
             self._register_uses()
-            self._touch()
 
     def set_operand(self, position: int, operand: Instruction) -> None:
         old, position = self._operands[position], position % len(self._operands)
         if operand is old:
             return
+        self._begin_edit("set_operand")
         if self._computation is not None:
             self._computation.add(operand)._users.setdefault(self, []).append(position)
             old._users[self].remove(position)
             if not old._users[self]:
                 del old._users[self]
         self._operands[position], self._operand_tuple = operand, None
-        self._touch()
 
     def run_after(self, other: Instruction) -> None:
         """Add a control dependency. If one of the two is detached, it joins the other."""
         if other is self or other in self._after:
             return
         if (computation := self._computation or other._computation) is not None:
+            burn(self, "run_after")
             computation.add(other)
             computation.add(self)
+            computation._touch()
         self._after[other] = other._before[self] = None
-        self._touch()
 
     def drop_control_dependencies(self) -> None:
         """Remove the control dependencies on both sides of this instruction."""
         if self._after or self._before:
+            self._begin_edit("drop_control_dependencies")
             for predecessor in self._after:
                 del predecessor._before[self]
             for successor in self._before:
                 del successor._after[self]
             self._after, self._before = {}, {}
-            self._touch()
 
     def clone(
         self,
@@ -281,6 +284,11 @@ class Instruction:
                 f"cannot replace {self.name}, of shape {self._shape}, "
                 f"with {new.name}, of shape {new._shape}"
             )
+        with one_rewrite(self, "replace_with"):
+            self._hand_over(new)
+        return new
+
+    def _hand_over(self, new: Instruction) -> None:
         computation, users = self.computation, [x for x in self._users if x is not new]
         arrivals = computation._adopt(new)
         if arrivals:
@@ -302,15 +310,14 @@ class Instruction:
         if self.is_root:
             computation.root = new
         if self._users or (self._opcode == "parameter" and not self._is_same_parameter(new)):
-            return new
+            return
         for inst, predecessor in itertools.product(arrivals, self._after):
             inst.run_after(predecessor)
         for successor in self.control_successors if arrivals else ():
             successor.run_after(new)
-        computation.remove(self)
+        computation._discard(self)
         if arrivals and new._opcode == self._opcode:
             new.name = self._name
-        return new
 
     def _is_same_parameter(self, other: Instruction) -> bool:
         return other._opcode == "parameter" and other._attrs["number"] == self._attrs["number"]
@@ -319,8 +326,9 @@ class Instruction:
         for position, operand in enumerate(self._operands):
             operand._users.setdefault(self, []).append(position)
 
-    def _touch(self) -> None:
+    def _begin_edit(self, action: str) -> None:
         if self._computation is not None:
+            burn(self, action)
             self._computation._touch()
 
     def __str__(self) -> str:
@@ -359,6 +367,7 @@ class Computation:
     @root.setter
     def root(self, root: Instruction) -> None:
         if root is not self._root:
+            burn(self, "setting the root")
             self._root = self.add(root)
             self._touch()
 
@@ -413,6 +422,10 @@ class Computation:
             raise InvalidHloError(f"cannot remove {inst.name}: it is not in {self.name}")
         if inst._users or inst is self._root:
             raise InvalidHloError(f"cannot remove {inst.name}: it is still in use")
+        with one_rewrite(inst, "remove"):
+            self._discard(inst)
+
+    def _discard(self, inst: Instruction) -> None:
         doomed = [inst]
         while doomed:
             inst = doomed.pop()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from hloom.hlo.fuel import burn
 from hloom.hlo.graph import Computation, Instruction, post_order
 from hloom.hlo.shapes import Signature
 
@@ -22,7 +23,7 @@ class Module:
         debug_tables: str = "",
     ) -> None:
         self.name = name
-        self.entry = entry
+        self._entry = entry
         self.entry_layout = entry_layout
         """The layouts agreed with the caller, or None where they are left open."""
         self.spare = tuple(spare)
@@ -31,6 +32,16 @@ class Module:
         """The rest of the `HloModule` line, as text."""
         self.debug_tables = debug_tables
         """The file name and stack frame tables that metadata refers to, as text."""
+
+    @property
+    def entry(self) -> Computation:
+        return self._entry
+
+    @entry.setter
+    def entry(self, entry: Computation) -> None:
+        if entry is not self._entry:
+            burn(self, "setting the entry")
+            self._entry = entry
 
     @property
     def computations(self) -> list[Computation]:
