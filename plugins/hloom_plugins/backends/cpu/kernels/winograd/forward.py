@@ -56,6 +56,9 @@ def _plan(
     tiles, panels = ceil_div(math.prod(grid), tile.rows), ceil_div(features, tile.columns)
     panel_bytes = entries * channels * tile.columns * dtype.itemsize
     transform_filter = 0 if constant_filter else entries * channels * tile.vectors * 3.5
+    if not constant_filter and conv.operands[1].shape.byte_size > 2 * machine.cache_bytes:
+        # Gathering a panel from memory, in short pieces far apart, takes a cycle for each byte.
+        transform_filter += conv.operands[1].shape.byte_size / panels
 
     def plan(row_blocks: int, column_blocks: int) -> _Plan | None:
         height, width = ceil_div(tiles, row_blocks), ceil_div(panels, column_blocks)
