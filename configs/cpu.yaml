@@ -4,7 +4,10 @@ backend: cpu
 checkers: [verifier]
 passes:
   - shape-checker
+  - async-joiner
   - call-inliner
+  - all-reduce-combiner
+  - collective-rewriter
   - op-expander
   - library-rewriter
   - complex-expander

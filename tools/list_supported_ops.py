@@ -34,6 +34,8 @@ def _on_cpu(opcode: str) -> str:
             return how
     if opcode in _FUSIBLE:
         return "Generated code, fused with its neighbours"
+    if opcode in hlo.COLLECTIVES:
+        return "A call to MPI, through `collective-rewriter`"
     if opcode in LIBRARY_OPS:
         return "A library call, through `library-rewriter`"
     return "Rewritten by `op-expander`" if opcode in EXPANSIONS else "Refused"

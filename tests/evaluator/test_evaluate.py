@@ -95,7 +95,7 @@ def test_values_are_freed_after_their_last_use():
 @pytest.mark.parametrize(
     ("instruction", "reason"),
     [
-        ("u32[] replica-id()", "the op replica-id is not supported"),
+        ("f32[] collective-broadcast(x)", "the op collective-broadcast is not supported"),
         ('f32[] custom-call(x), custom_call_target="lapack"', "no plugin defines .* 'lapack'"),
     ],
 )

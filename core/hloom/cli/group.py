@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from hloom.cli import listings, modules
+from hloom.cli import listings, modules, ranks
 from hloom.cli.options import EARLY_PLUGINS, plugin_option
 from hloom.errors import HloomError
 from hloom.framework.plugins import Plugins
@@ -27,7 +27,7 @@ class _Group(click.Group):
             try:
                 return super().main(*args, **kwargs)
             except HloomError as error:
-                click.echo(f"error: {error}", err=True)
+                ranks.echo(f"error: {error}", err=True)
                 sys.exit(1)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -57,7 +57,7 @@ class _Group(click.Group):
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    click.echo(f"warning: {message}", err=True)
+    ranks.echo(f"warning: {message}", err=True)
 
 
 def _remember_plugins(ctx: click.Context, _: click.Parameter, plugins: tuple[str, ...]) -> None:

@@ -11,11 +11,13 @@ from typing import Any
 import click
 
 from hloom import evaluator, hlo
+from hloom.cli import ranks
 from hloom.cli.options import session_command
 from hloom.errors import HloomError
 from hloom.files import write_whole
 from hloom.framework.blame import located
 from hloom.framework.session import Session
+from hloom.runtime.ranks import job
 
 _PATH = click.Path(path_type=Path, readable=False)
 
@@ -33,21 +35,20 @@ def module_and_inputs(command: Callable[..., None]) -> Callable[..., None]:
         type=_PATH,
         metavar="IN.npz",
         multiple=True,
-        help="Arrays by parameter name, or as arr_0, arr_1, ...  May be repeated.",
+        help="Arrays by parameter name, or as arr_0, arr_1, ...  May be repeated. "
+        "Under mpiexec, {rank} in the name stands for the rank.",
     )
     return click.argument("file", type=_PATH)(inputs(seed(command)))
 
 
 def arguments_for(module: hlo.Module, inputs: Sequence[Path], seed: int) -> Sequence[Any]:
-    """The arguments in the files `inputs`, or else random ones."""
+    """This rank's arguments in the files `inputs`, or else random ones."""
     from hloom.cli import arrays  # Imports NumPy.
 
     hlo.verify(module)
-    return (
-        arrays.read_arguments(inputs, module)
-        if inputs
-        else evaluator.random_arguments(module, seed)
-    )
+    if inputs:
+        return arrays.read_arguments(list(map(ranks.input_path, inputs)), module)
+    return evaluator.random_arguments(module, seed + job().rank)
 
 
 @session_command
@@ -56,6 +57,11 @@ def arguments_for(module: hlo.Module, inputs: Sequence[Path], seed: int) -> Sequ
     "-o", "--output", type=_PATH, metavar="OUT.npz", help="Save the results as arr_0, arr_1, ..."
 )
 @click.option("--check", is_flag=True, help="Compare the results with the interpreter's.")
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0),
+    help="For --check: the relative error to allow, instead of each type's usual one.",
+)
 def run(
     session: Session,
     file: Path,
@@ -63,6 +69,7 @@ def run(
     seed: int,
     output: Path | None,
     check: bool,
+    tolerance: float | None,
 ) -> None:
     """Compile a module, run it and summarize its results."""
     from hloom.cli import arrays  # Imports NumPy.
@@ -78,23 +85,23 @@ def run(
     run_seconds = time.perf_counter() - start
 
     made = "loaded from the cache" if program.is_reused else "compiled"
-    source = f" on random inputs (seed {seed})" if arguments and not inputs else ""
-    click.echo(
+    source = f" on random inputs (seed {seed + job().rank})" if arguments and not inputs else ""
+    ranks.echo(
         f"{module.name}: {made} for {session.config.backend} in {compile_seconds:.2f} s, "
         f"ran{source} in {run_seconds * 1e3:.2f} ms",
         err=True,
     )
     results = arrays.named_results(result, module.entry.root.shape)
     for name, array in results.items():
-        click.echo(arrays.summary(name, array))
+        ranks.echo(arrays.summary(name, array))
     if check:
         with located("--check"):
             expected = evaluator.evaluate(module, *originals)
-        if problem := evaluator.mismatch(result, expected):
+        if problem := evaluator.mismatch(result, expected, tolerance=tolerance):
             raise HloomError(f"the results differ from the interpreter's: {problem}")
-        click.echo("check passed: the results match the interpreter's")
+        ranks.echo("check passed: the results match the interpreter's")
     if output:
-        arrays.write(output, results)
+        arrays.write(ranks.output_path(output), results)
 
 
 @session_command

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-import hloom.evaluator.ops  # noqa: F401  (Fills the table.)
 from hloom import hlo
 from hloom.errors import HloomError, UnsupportedError, suggestion
 from hloom.evaluator import engine
 from hloom.evaluator.custom_calls import CustomCalls
+from hloom.evaluator.ops.collectives import among_ranks  # Its package fills the table of ops.
 from hloom.evaluator.values import copied
 from hloom.runtime.arguments import conformed
 
@@ -25,9 +25,15 @@ def evaluate(target: Evaluable, *arguments: Any) -> Any:
     For an instruction, the arguments are its operands' values. They can be left out if all its
     operands are constants.
     """
-    require_support(target)
-    if isinstance(target, hlo.Module):
-        target = target.entry
+    if not isinstance(target, hlo.Module):
+        require_support(target)
+        return _evaluate(target, arguments)
+    require_support(module := _synchronous(target))
+    with among_ranks(module):
+        return _evaluate(module.entry, arguments)
+
+
+def _evaluate(target: hlo.Computation | hlo.Instruction, arguments: tuple[Any, ...]) -> Any:
     inputs = target.operands if isinstance(target, hlo.Instruction) else target.parameters
     if not arguments and all(x.opcode == "constant" for x in inputs):
         arguments = tuple(map(hlo.literal_of, inputs))
@@ -60,11 +66,22 @@ def require_support(target: Evaluable) -> None:
     """Raise an error that names the first instruction that the evaluator could not compute."""
     if isinstance(target, hlo.Instruction) and target.opcode == "parameter":
         raise HloomError(f"cannot evaluate {target.name}: a parameter has no value of its own")
-    for inst in _instructions(target):
+    is_module = isinstance(target, hlo.Module)
+    for inst in _instructions(_synchronous(target) if isinstance(target, hlo.Module) else target):
         if inst.opcode == "constant":
             hlo.literal_of(inst)
+        elif inst.opcode in hlo.COLLECTIVES and not is_module:
+            raise UnsupportedError(f"cannot evaluate {inst.name} apart from its module's devices")
         elif obstacle := _obstacle(inst):
             raise UnsupportedError(f"cannot evaluate {inst.name}: {obstacle}")
+
+
+def _synchronous(module: hlo.Module) -> hlo.Module:
+    if hlo.async_ends(module):
+        module = module.clone()
+        for done in hlo.async_ends(module):
+            hlo.join_async(done)
+    return module
 
 
 def _obstacle(inst: hlo.Instruction) -> str | None:

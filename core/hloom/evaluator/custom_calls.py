@@ -19,7 +19,13 @@ Evaluate = Callable[..., Any]
 Native = Callable[["Instruction"], Any]
 """Returns a C function `int32 kernel(void **buffers)` for one instruction, as a ctypes function or
 an address, or None to use the Python one. `buffers` holds each array among the operands and then
-among the results, in the layouts of their shapes. The function returns 0 unless it fails."""
+among the results, in the layouts of their shapes. The function returns 0 unless it fails.
+
+With a pair of a function and a ctypes object, the function gets that object's address as a second
+argument, so that one function can serve many instructions."""
+
+Exchange = Callable[[str, Any], list[Any]]
+"""Takes what is being computed and this rank's value, and returns every rank's value."""
 
 _active: ContextVar[CustomCalls] = ContextVar("active custom calls")
 
@@ -32,6 +38,8 @@ class CustomCalls:
         self.native: dict[str, Native] = {}
         self.runnable: set[str] = set()
         """The targets that compiled programs may call."""
+        self.exchange: Exchange | None = None
+        """How the evaluator's collectives reach the other ranks."""
 
     def add(
         self,

@@ -1,5 +1,6 @@
 """HLO: shapes, the op table, the editable graph, and its text form."""
 
+from hloom.hlo.asynchrony import async_ends, join_async
 from hloom.hlo.attributes import ConvDims, Padding, Span, Verbatim, WindowDim, dilated
 from hloom.hlo.builders import (
     abs,
@@ -53,6 +54,7 @@ from hloom.hlo.builders import (
     xor,
     zeros_like,
 )
+from hloom.hlo.devices import COLLECTIVES, Devices, collectives_in
 from hloom.hlo.donation import donations, set_donations
 from hloom.hlo.dtypes import DType
 from hloom.hlo.edits import deep_copy, fuse, inline
@@ -65,6 +67,7 @@ from hloom.hlo.ops import OPS, Op, comparison_order
 from hloom.hlo.parser import parse
 from hloom.hlo.printer import computation_text, instruction_text, module_text
 from hloom.hlo.randomness import expand_rng
+from hloom.hlo.reducers import reducer_for, reducer_opcode
 from hloom.hlo.scanner import ParseError
 from hloom.hlo.shape_text import parse_shape
 from hloom.hlo.shapes import Shape, ShapeIndex, Signature, reshape_runs, row_major
@@ -72,11 +75,13 @@ from hloom.hlo.terms import Term
 from hloom.hlo.verifier import verify, verify_computation
 
 __all__ = [
+    "COLLECTIVES",
     "ELIDED",
     "OPS",
     "Computation",
     "ConvDims",
     "DType",
+    "Devices",
     "Instruction",
     "Literal",
     "Metadata",
@@ -94,10 +99,12 @@ __all__ = [
     "abs",
     "add",
     "and_",
+    "async_ends",
     "bitcast",
     "broadcast",
     "call",
     "clamp",
+    "collectives_in",
     "compare",
     "comparison_order",
     "computation_text",
@@ -123,6 +130,7 @@ __all__ = [
     "inline",
     "instruction_text",
     "iota",
+    "join_async",
     "literal_of",
     "log",
     "logistic",
@@ -141,6 +149,8 @@ __all__ = [
     "post_order",
     "power",
     "reduce",
+    "reducer_for",
+    "reducer_opcode",
     "remainder",
     "reshape",
     "reshape_runs",

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from hloom.hlo import replica_groups
 from hloom.hlo.attributes import ConvDims, Padding, Span, WindowDim
 from hloom.hlo.scanner import COMMENT, NAME, STRING, group_end, quote, unquote
 
@@ -205,6 +206,12 @@ WINDOW = Kind(
     _coerce_window,
 )
 LABELS = Kind("labels such as b01f_01io->b01f", _read_labels, _write_labels, _coerce_labels)
+GROUPS = Kind(
+    "groups of devices such as {{0,1},{2,3}}, [2,2]<=[4] or mesh['x'=2,'y'=2] {'y'}",
+    replica_groups.read,
+    str,
+    replica_groups.Groups.of,
+)
 
 # These two read and write names; the parser and printer know which computation has which.
 CALLEE = Kind("a computation", lambda text: _word(text.removeprefix("%")), str, _coerce_computation)
@@ -230,6 +237,7 @@ _NAMES = {
     PADDING: "padding",
     WINDOW: "window",
     LABELS: "dim_labels",
+    GROUPS: "replica_groups source_target_pairs",
     CALLEE: "body calls condition false_computation scatter select to_apply true_computation",
     CALLEES: "branch_computations called_computations",
 }

@@ -58,7 +58,7 @@ def _symmetric(accepted: frozenset[DType]) -> Op:
 
 
 def _collective(infer: Callable[[Instruction], Shape], **attributes: Any) -> Op:
-    channel = {"channel_id": None, "use_global_device_ids": False}
+    channel = {"channel_id": None, "use_global_device_ids": False, "replica_groups": ()}
     return Op(1, infer, channel | attributes, variadic=True, side_effects=True)
 
 
@@ -196,7 +196,8 @@ OPS: Final[Mapping[str, Op]] = {
     "all-gather": _collective(structure.all_gather, dimensions=REQUIRED),
     "reduce-scatter": _collective(structure.reduce_scatter, dimensions=REQUIRED, to_apply=REQUIRED),
     "all-to-all": _collective(structure.all_to_all, dimensions=()),
-    **_each("collective-permute collective-broadcast", _collective(structure.all_operands)),
+    "collective-permute": _collective(structure.collective_permute, source_target_pairs=()),
+    "collective-broadcast": _collective(structure.all_operands),
     **_each(
         "infeed outfeed send send-done recv recv-done",
         Op(1, declared, {"channel_id": None}, variadic=True, side_effects=True),

@@ -41,6 +41,7 @@ _PLAIN_OPERANDS = re.compile(r"([\w.%, \-]*+)\)")
 _REFERENCE = rf"%?({NAME}(?:#[0-9]{{1,9}}+)*+)"
 _OPERAND = token(rf"{_REFERENCE}(?!\[)")
 _REFERENCES = re.compile(rf"\{{\s*+(?:{_REFERENCE}\s*+(?:,\s*+|(?=\}})))*+\}}")
+_MESH_DEVICES = re.compile(r", ?device_ids=")
 _NUMBER = token("([0-9]{1,9})")
 # A value is a run of words, strings and groups. This takes all up to a group that may nest.
 _PIECES = re.compile(rf"(?:{_WORD}|{STRING}|[ ]*+{_FLAT_GROUP})*+(?P<nested>[ ]*+\{{|[(\[])?")
@@ -294,6 +295,8 @@ class _Parser(Scanner):
         while pieces["nested"]:
             self.position -= 1
             self.skip_group()
+            if name == "replica_groups":  # The one value with a comma outside of any brackets.
+                self.match(_MESH_DEVICES)
             pieces = self.require(_PIECES, "a value")
         if self.position == start:
             self.expected(f"a value for {name}")
@@ -318,7 +321,8 @@ class _Parser(Scanner):
 def _kind(opcode: str, name: str) -> Kind | None:
     """How to read an attribute. Even an unknown op's callees are tracked, so that they are kept."""
     kind = KINDS.get(name)
-    is_known = opcode in OPS and name in OPS[opcode].attributes
+    op = OPS.get(opcode) or OPS.get(opcode.removesuffix("-start"))
+    is_known = op is not None and name in op.attributes
     return kind if is_known or kind in (CALLEE, CALLEES, CONFIG) else None
 
 

@@ -4,6 +4,7 @@ from hloom.runtime.arena import aligned
 from hloom.runtime.callbacks import HostCall, leave_failure, take_failure
 from hloom.runtime.executable import Executable, Image, NativeEntry, Timing
 from hloom.runtime.planner import Plan, plan
+from hloom.runtime.ranks import Job, job
 from hloom.runtime.rng_state import advance_rng_state
 from hloom.runtime.steps import Branch, Buffer, Copy, Loop, Needs, Prepare, Run, Step, walk
 
@@ -14,6 +15,7 @@ __all__ = [
     "Executable",
     "HostCall",
     "Image",
+    "Job",
     "Loop",
     "NativeEntry",
     "Needs",
@@ -24,6 +26,7 @@ __all__ = [
     "Timing",
     "advance_rng_state",
     "aligned",
+    "job",
     "leave_failure",
     "plan",
     "take_failure",

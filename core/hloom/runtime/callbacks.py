@@ -23,17 +23,22 @@ _failures: dict[int, BaseException] = {}
 class HostCall:
     """A custom call's native kernel, or else a callback into its Python function.
 
-    `address` is valid for as long as this object lives.
+    `address`, and the `context` to pass after the buffers, are valid while this object lives.
     """
 
     def __init__(self, inst: hlo.Instruction, calls: CustomCalls) -> None:
         target = inst.attr("custom_call_target")
-        with blame(f"the native kernel of the custom call '{target}'"):
+        with blame(f"the native kernel of the custom call '{target}'", prefix=False):
             native = calls.native[target](inst) if target in calls.native else None
+            native, self._context = native if isinstance(native, tuple) else (native, None)
+            self.context = 0 if self._context is None else ctypes.addressof(self._context)
             self._function = _callback(inst, calls) if native is None else native
             self.address = ctypes.cast(self._function, ctypes.c_void_p).value or 0
             if isinstance(native, str | bytes) or not self.address:
-                raise PluginError(f"expected a ctypes function or an address, not {native!r}")
+                raise PluginError(
+                    f"the native kernel of the custom call '{target}': "
+                    f"expected a ctypes function or an address, not {native!r}"
+                )
 
 
 def leave_failure(error: BaseException) -> None:

@@ -13,6 +13,8 @@ def remedy(inst: hlo.Instruction) -> str:
         return "; the pass 'op-expander' replaces a map whose computation is elementwise"
     if inst.opcode in LIBRARY_OPS:
         name = "library-rewriter"
+    elif inst.opcode in hlo.COLLECTIVES:
+        name = "collective-rewriter"
     elif inst.opcode in EXPANSIONS:
         name = "op-expander"
     elif any(x.dtype.is_complex for x in (inst, *inst.operands)):

@@ -131,8 +131,20 @@ def reduce_scatter(inst: Instruction) -> Shape:
 
 def all_to_all(inst: Instruction) -> Shape:
     if not inst.attr("dimensions"):
+        for shape in arrays(inst):
+            expect("each operand", shape, first_operand(inst))
         return Shape.tuple_of(arrays(inst))
-    only_dimension(inst, arrays(inst)[0])
+    for shape in arrays(inst):
+        only_dimension(inst, shape)
+    return all_operands(inst)
+
+
+def collective_permute(inst: Instruction) -> Shape:
+    pairs = inst.attr("source_target_pairs")
+    are_pairs = all(len(pair) == 2 and min(pair) >= 0 for pair in pairs)
+    require(are_pairs, "source_target_pairs must hold pairs of devices, not {}", pairs)
+    for role, devices in zip(("source", "target"), zip(*pairs, strict=True), strict=False):
+        require(len(set(devices)) == len(devices), "no device may be the {} of two pairs", role)
     return all_operands(inst)
 
 

@@ -27,7 +27,9 @@ def compile_module(compilation: hloom.Compilation) -> CpuExecutable:
     text = str(code)
     compilation.emit("ll", text)
     options = flags.xla_cpu_llvm_opt_level, flags.xla_cpu_llvm_cl_opts
-    prepared = {buffer: Prepared(buffer.size) for buffer in program.prepared.values()}
+    filled = {buffer: Prepared(buffer.size) for buffer in program.prepared.values()} | {
+        call.entry: call.callee for call in program.calls
+    }
     image = Image(
         object_code=native.compile_object(text, machine.target, *options),
         pool_code=pool.object_code() if machine.threads > 1 else None,
@@ -35,7 +37,7 @@ def compile_module(compilation: hloom.Compilation) -> CpuExecutable:
         signature=module.entry_layout or module.entry.signature,
         donations=donations,
         slots=[
-            prepared.get(b, b.offset) if b.contents is None else b.contents for b in program.slots
+            filled.get(b, b.offset) if b.contents is None else b.contents for b in program.slots
         ],
         arena_size=program.arena_size,
     )
@@ -44,8 +46,8 @@ def compile_module(compilation: hloom.Compilation) -> CpuExecutable:
         GuardedExecutable(module, image, program, side) if side else CpuExecutable(module, image)
     )
     executable.plan = plan
-    if program.calls:
-        executable.image = None  # It holds their addresses, which only this process knows.
+    if any(isinstance(call.callee, runtime.HostCall) for call in program.calls):
+        executable.image = None  # Only this process knows the algorithms that plugins offered.
     executable.ir = text if flags.xla_cpu_embed_ir else None
     if isinstance(program, ProfiledProgram):
         executable.take_profile = program.reader(executable.library)

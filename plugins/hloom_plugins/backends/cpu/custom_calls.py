@@ -4,23 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
-import hloom
 from hloom import hlo, runtime
 from hloom.codegen.kernel import Kernel
 from hloom.codegen.memory import Buffer
 from hloom.codegen.native import Target
 from hloom.codegen.values import POINTER, Value
 from hloom_plugins.backends.cpu import float_mode
+from hloom_plugins.backends.cpu.image import Unbound
 
 
 class ExternalCall:
-    def __init__(self, inst: hlo.Instruction, calls: hloom.CustomCalls) -> None:
-        self._call = runtime.HostCall(inst, calls)
-        address = np.array([self._call.address], np.uint64)
-        self.entry = runtime.Buffer(address.nbytes, "constant", contents=address)
-        """Holds the function's address, which thus stays out of the generated code."""
+    def __init__(self, inst: hlo.Instruction, callee: Unbound | runtime.HostCall) -> None:
+        self.callee = callee
+        self.entry = runtime.Buffer(16, "constant")
+        """Gets the function's address and its context on loading, so the code holds neither."""
         shapes = (*(x.shape for x in inst.operands), inst.shape)
         self._is_array = [leaf.is_array for shape in shapes for _, leaf in shape.leaves()]
 
@@ -37,6 +34,7 @@ class ExternalCall:
             table[number] = address
         mode = float_mode.read(k, target)  # Other people's code expects denormals to work.
         float_mode.write(k, target, float_mode.flushing(target, mode, flush=False))
-        status = k.call(Buffer(entry, POINTER)[0], table.pointer, result=hlo.DType.S32)
+        function, context = (Buffer(entry, POINTER)[word] for word in range(2))
+        status = k.call(function, table.pointer, context, result=hlo.DType.S32)
         float_mode.write(k, target, mode)
         return status.differs(0)

@@ -24,6 +24,7 @@ from hloom_plugins.backends.cpu.image import (
     Image,
     Prepared,
     Status,
+    Unbound,
 )
 
 Call = Callable[[int, int, tuple[Array, ...]], int]
@@ -39,14 +40,19 @@ class CpuExecutable(runtime.Executable):
         starts = np.cumsum([0, *sizes.values()])
         block = _aligned_bytes(int(starts[-1]))
         arrays = {n: block[start:] for n, start in zip(sizes, starts, strict=False)}
+        self._calls = []
         for n, slot in enumerate(image.slots):
-            if not isinstance(slot, int | Prepared):
+            if isinstance(slot, Unbound | runtime.HostCall):
+                self._calls.append(call := slot.bind() if isinstance(slot, Unbound) else slot)
+                arrays[n] = np.array([call.address, call.context], np.uint64)
+            elif not isinstance(slot, int | Prepared):
                 arrays[n] = np.ascontiguousarray(slot)
         context = np.zeros(FIRST_SLOT + len(image.slots), np.uint64)
         context[POOL] = _parallel_address(image.pool_code) if image.pool_code else 0
         self._call, context[POLL] = _load_glue(image.glue_code)
         context[FIRST_SLOT:] = [
-            _address(arrays[n]) if n in arrays else slot for n, slot in enumerate(image.slots)
+            slot if isinstance(slot, int) else _address(arrays[n])
+            for n, slot in enumerate(image.slots)
         ]
         self._constants, self.donations = arrays, image.donations
         self._convention = Convention(image.signature, image.donations)

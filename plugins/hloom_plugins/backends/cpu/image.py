@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 import hloom
-from hloom import hlo
+from hloom import hlo, runtime
 
 SPARE_ARENA, POOL, POLL, FIRST_SLOT = range(4)
 """The words of a program's context. For each slot there follows an address or an arena offset."""
@@ -29,6 +29,20 @@ class Prepared(NamedTuple):
     size: int
 
 
+class Unbound(NamedTuple):
+    """A custom call by its text. Each process that loads it asks the plugins for a function."""
+
+    text: str
+
+    @staticmethod
+    def of(inst: hlo.Instruction) -> Unbound:
+        call = inst.clone(hlo.parameter(n, x.shape) for n, x in enumerate(inst.operands))
+        return Unbound(str(hlo.Module("call", hlo.Computation("call", call))))
+
+    def bind(self) -> runtime.HostCall:
+        return runtime.HostCall(hlo.parse(self.text).entry.root, hloom.CustomCalls.current())
+
+
 class Image(NamedTuple):
     object_code: bytes
     pool_code: bytes | None
@@ -36,7 +50,7 @@ class Image(NamedTuple):
     glue_code: bytes
     signature: hlo.Signature
     donations: dict[int, int]
-    slots: list[int | Prepared | NDArray[Any]]
+    slots: list[int | Prepared | Unbound | runtime.HostCall | NDArray[Any]]
     """What each slot points to. A number is an offset in the arena, and an array a constant."""
     arena_size: int
 

@@ -9,6 +9,7 @@ from hloom import hlo, runtime
 from hloom.codegen import bodies, indexing
 from hloom.codegen.kernel import Code
 from hloom_plugins.backends.cpu.custom_calls import ExternalCall
+from hloom_plugins.backends.cpu.image import Unbound
 from hloom_plugins.backends.cpu.kernels import loops, products, scans, sorting, updates
 from hloom_plugins.backends.cpu.machine import Machine
 from hloom_plugins.backends.cpu.offered import is_offered, offered_call
@@ -37,9 +38,8 @@ class Lowering:
         """Generate an instruction's kernel, given which of its operands are constants."""
         if inst.opcode == "call":
             return None
-        calls = self._compilation.custom_calls
-        if inst.attrs.get("custom_call_target") in calls.runnable:
-            return runtime.Needs(ExternalCall(inst, calls))
+        if inst.attrs.get("custom_call_target") in self._compilation.custom_calls.runnable:
+            return runtime.Needs(ExternalCall(inst, Unbound.of(inst)))
         try:
             if is_offered(inst):
                 return runtime.Needs(offered_call(inst, self._compilation))

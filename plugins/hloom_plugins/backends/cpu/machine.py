@@ -8,7 +8,7 @@ from typing import NamedTuple
 import attrs
 
 import hloom
-from hloom import hlo
+from hloom import hlo, runtime
 from hloom.codegen import native
 
 MOST_THREADS = 256
@@ -86,5 +86,14 @@ class Machine:
 
 
 def available_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MOST_THREADS)
+    """Those that this process may use, but no more than a rank's share of its launcher's."""
+    own, ranks = _cores_of(0), runtime.job().size_on_host
+    # A launcher that binds ranks to cores has divided them already, and is itself not bound.
+    share = len(own | _cores_of(os.getppid())) // ranks if ranks > 1 else len(own)
+    return max(min(len(own), share, MOST_THREADS), 1)
+
+
+def _cores_of(process: int) -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(process)
+    return set(range(os.cpu_count() or 1))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import hloom
-from hloom import hlo
+from hloom import hlo, runtime
 from hloom_plugins.backends.cpu.custom_calls import ExternalCall
 from hloom_plugins.backends.cpu.kernels import algorithms
 from hloom_plugins.convolution import Buffers, ConvCall
@@ -41,4 +41,4 @@ def offered_call(inst: hlo.Instruction, compilation: hloom.Compilation) -> Exter
 
     calls = hloom.CustomCalls()
     calls.add(inst.attr("custom_call_target"), run)
-    return ExternalCall(inst, calls)
+    return ExternalCall(inst, runtime.HostCall(inst, calls))

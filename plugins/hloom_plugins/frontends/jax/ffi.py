@@ -23,6 +23,7 @@ TARGET = "hloom"
 SLOTS = 1 << 16
 
 _NOT_FOUND, _RESOURCE_EXHAUSTED, _INTERNAL = 5, 8, 13
+_TOKEN = 17
 _CALL_FAILED = 2
 _INTERRUPTED = 3  # No error for XLA, which would hide the exception that Python is about to raise.
 _MISSING = "hloom: this process has not compiled the program that was called"
@@ -124,11 +125,9 @@ run:
   %size = add i64 %arguments.size, %results.size
   %words = add i64 %size, 1
   %addresses = alloca ptr, i64 %words
-  %stream.p = getelementptr ptr, ptr %addresses, i64 %size
+  %rest = call ptr @gather(%Buffers %arguments, ptr %addresses)
+  %stream.p = call ptr @gather(%Buffers %results, ptr %rest)
   store ptr %stream, ptr %stream.p
-  %rest = getelementptr ptr, ptr %addresses, i64 %arguments.size
-  call void @gather(%Buffers %arguments, ptr %addresses)
-  call void @gather(%Buffers %results, ptr %rest)
   %function = extractvalue %Slot %slot, 1
   %context = extractvalue %Slot %slot, 2
   %status = call i32 %function(ptr %context, ptr %addresses)
@@ -150,13 +149,15 @@ fail:
   ret ptr %error
 }}
 
-define private void @gather(%Buffers %list, ptr %addresses) {{
+; Lists the addresses of all but tokens, and returns the end of the list.
+define private ptr @gather(%Buffers %list, ptr %addresses) {{
 entry:
   %size = extractvalue %Buffers %list, 2
   %buffers = extractvalue %Buffers %list, 4
   br label %test
 test:
   %i = phi i64 [ 0, %entry ], [ %next, %body ]
+  %address.p = phi ptr [ %addresses, %entry ], [ %following.p, %body ]
   %more = icmp slt i64 %i, %size
   br i1 %more, label %body, label %done
 body:
@@ -164,12 +165,16 @@ body:
   %buffer = load ptr, ptr %buffer.p
   %data.p = getelementptr %Buffer, ptr %buffer, i32 0, i32 3
   %data = load ptr, ptr %data.p
-  %address.p = getelementptr ptr, ptr %addresses, i64 %i
   store ptr %data, ptr %address.p
+  %type.p = getelementptr %Buffer, ptr %buffer, i32 0, i32 2
+  %type = load i32, ptr %type.p
+  %is_array = icmp ne i32 %type, {_TOKEN}
+  %step = zext i1 %is_array to i64
+  %following.p = getelementptr ptr, ptr %address.p, i64 %step
   %next = add i64 %i, 1
   br label %test
 done:
-  ret void
+  ret ptr %address.p
 }}
 
 define private ptr @create_error(ptr %frame, ptr %message, i32 %code) {{

@@ -7,7 +7,7 @@ again: derived programs reach hloom just as the original does.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -21,6 +21,8 @@ class Target:
 
     name: str
     options: Mapping[str, Any]
+    axis_name: Hashable = None
+    """The name of the axis across the ranks, if there is one."""
 
     def __str__(self) -> str:
         return self.name
@@ -32,6 +34,20 @@ def as_function(jaxpr: core.ClosedJaxpr, name: str) -> Callable[..., Any]:
 
     function.__name__ = name
     return function
+
+
+def lift_inputs(
+    closed: core.ClosedJaxpr, arguments: list[Any]
+) -> tuple[core.ClosedJaxpr, list[Any]]:
+    """Make inputs of closed-over tracers and refs, arguments first. Arrays stay constants."""
+    values = dict(zip(closed.jaxpr.constvars, closed.consts, strict=True))
+    varying = jax.core.Tracer, jax.Ref
+    constants = [v for v, x in values.items() if not isinstance(x, varying)]
+    inputs = [v for v, x in values.items() if isinstance(x, varying)]
+    positions = {id(x): i for i, x in enumerate(arguments)}
+    inputs.sort(key=lambda v: positions.get(id(values[v]), len(arguments)))
+    jaxpr = closed.jaxpr.replace(constvars=constants, invars=inputs)
+    return core.ClosedJaxpr(jaxpr, [values[v] for v in constants]), [values[v] for v in inputs]
 
 
 if hasattr(core, "create_call_primitive"):

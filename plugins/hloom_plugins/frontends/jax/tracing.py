@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-from jax.extend import core
 
 import hloom
-from hloom_plugins.frontends.jax import dispatch, primitive
+from hloom_plugins.frontends.jax import dispatch, primitive, ranks
 
 _COMPILE_OPTIONS = "backend", "config", "flags", "plugins"
 # Outside its own jit, the primitive could be evaluated op by op, without hloom.
@@ -23,8 +22,12 @@ def jit(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
     """Return a `jax.jit` function, which handles arguments and caching, that runs on hloom."""
     if not callable(function):
         raise hloom.HloomError(f"hloom.jit needs a function, not {type(function).__name__}")
-    target = primitive.Target(_name_of(function), {k: options[k] for k in _COMPILE_OPTIONS})
-    jax_options = {k: v for k, v in options.items() if k not in _COMPILE_OPTIONS + _IGNORED_OPTIONS}
+    compile_options, axis_name = {k: options[k] for k in _COMPILE_OPTIONS}, options.get("axis_name")
+    if axis_name is not None and not isinstance(axis_name, str):
+        raise hloom.HloomError(f"hloom.jit: axis_name must be a string, not {axis_name!r}")
+    target = primitive.Target(_name_of(function), compile_options, axis_name)
+    ours = *_COMPILE_OPTIONS, *_IGNORED_OPTIONS, "axis_name"
+    jax_options = {k: v for k, v in options.items() if k not in ours}
 
     @functools.wraps(function, updated=())
     def call_hloom(*args: Any, **kwargs: Any) -> Any:
@@ -37,9 +40,11 @@ def jit(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
 
         flat.__name__ = target.name
         # Arguments are closed over like any other tracer, so static ones need no separate care.
-        jaxpr, operands = _lift_inputs(jax.make_jaxpr(flat)(), jax.tree.leaves((args, kwargs)))
-        results = primitive.bind(jaxpr, operands, target)
-        return jax.tree.unflatten(result_tree, results)
+        closed = jax.make_jaxpr(flat, axis_env=ranks.axis_env(axis_name))()
+        jaxpr, operands = primitive.lift_inputs(closed, jax.tree.leaves((args, kwargs)))
+        communicates = axis_name is not None or ranks.COMMUNICATION in jaxpr.effects
+        bind = ranks.bind if communicates else primitive.bind
+        return jax.tree.unflatten(result_tree, bind(jaxpr, operands, target))
 
     call_hloom.__name__ = target.name
     return jax.jit(call_hloom, **jax_options)
@@ -49,17 +54,3 @@ def _name_of(function: Callable[..., Any]) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     return getattr(function, "__name__", type(function).__name__)
-
-
-def _lift_inputs(
-    closed: core.ClosedJaxpr, arguments: list[Any]
-) -> tuple[core.ClosedJaxpr, list[Any]]:
-    """Make inputs of closed-over tracers and refs, arguments first. Arrays stay constants."""
-    values = dict(zip(closed.jaxpr.constvars, closed.consts, strict=True))
-    varying = jax.core.Tracer, jax.Ref
-    constants = [v for v, x in values.items() if not isinstance(x, varying)]
-    inputs = [v for v, x in values.items() if isinstance(x, varying)]
-    positions = {id(x): i for i, x in enumerate(arguments)}
-    inputs.sort(key=lambda v: positions.get(id(values[v]), len(arguments)))
-    jaxpr = closed.jaxpr.replace(constvars=constants, invars=inputs)
-    return core.ClosedJaxpr(jaxpr, [values[v] for v in constants]), [values[v] for v in inputs]

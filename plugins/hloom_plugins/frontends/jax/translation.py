@@ -7,12 +7,14 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src.core import extend_axis_env_nd
 from jax.extend import core, source_info_util
 from jax.interpreters import mlir
 
 import hloom
-from hloom import hlo
-from hloom_plugins.frontends.jax.primitive import as_function, hloom_p
+from hloom import hlo, runtime
+from hloom_plugins.frontends.jax import ranks
+from hloom_plugins.frontends.jax.primitive import Target, as_function, hloom_p
 
 _PLACEHOLDER = "hloom_constant_"
 
@@ -24,6 +26,27 @@ mlir.register_lowering(
     lambda ctx, *, number, aval: jax.ffi.ffi_lowering(f"{_PLACEHOLDER}{number}")(ctx),
     cacheable=False,
 )
+
+
+def _lower_on_axis(
+    ctx: mlir.LoweringRuleContext, *operands: Any, jaxpr: Any, target: Target
+) -> Any:
+    """Have JAX lower collectives as it would in a `shard_map` over the ranks."""
+    context, axes = ctx.module_context, ranks.axis_env(target.axis_name)
+    if axes:
+        ((name, size),) = axes
+        mesh = jax.sharding.AbstractMesh((size,), (name,))
+        context = context.replace(axis_context=mlir.SPMDAxisContext(mesh, frozenset([name])))
+    with extend_axis_env_nd(axes):
+        lower = mlir.lower_fun(as_function(jaxpr, target.name))
+        return lower(ctx.replace(module_context=context), *operands)
+
+
+# Stands for a call across the ranks inside the program that hloom compiles.
+_on_axis_p = core.Primitive("hloom_on_axis")
+_on_axis_p.multiple_results = True
+_on_axis_p.def_abstract_eval(lambda *_, jaxpr, target: jaxpr.out_avals)
+mlir.register_lowering(_on_axis_p, _lower_on_axis, cacheable=False)
 
 
 def to_module(jaxpr: core.Jaxpr, name: str) -> tuple[hlo.Module, str, list[np.ndarray[Any, Any]]]:
@@ -41,6 +64,8 @@ def to_module(jaxpr: core.Jaxpr, name: str) -> tuple[hlo.Module, str, list[np.nd
             if target.startswith(_PLACEHOLDER):
                 number = int(target.removeprefix(_PLACEHOLDER))
                 inst.replace_with(hlo.constant(preparer.arrays[number]))
+    if hlo.collectives_in(module):
+        module.attrs["num_partitions"] = str(runtime.job().size)
     module.entry_layout = module.entry.signature
     return module, text, preparer.arrays
 
@@ -77,14 +102,19 @@ class _Preparer:
         return jaxpr.replace(
             constvars=jaxpr.constvars[len(constants) :],
             eqns=[*placeholders, *map(self._equation, jaxpr.eqns)],
+            effects=jaxpr.effects - {ranks.COMMUNICATION},
         )
 
     def _equation(self, eqn: core.JaxprEqn) -> core.JaxprEqn:
         params = {name: self.rewrite(value) for name, value in eqn.params.items()}
+        eqn = eqn.replace(effects=eqn.effects - {ranks.COMMUNICATION})
+        if eqn.primitive is ranks.across_ranks_p:
+            return eqn.replace(primitive=_on_axis_p, params=params)
         if eqn.primitive is hloom_p:
             del params["target"]
             return eqn.replace(primitive=core.primitives.call_p, params=params)
-        if "callback" in params or (eqn.effects and not any(core.jaxprs_in_params(params))):
+        has_effects = not all(map(ranks.is_axis_effect, eqn.effects))
+        if "callback" in params or (has_effects and not any(core.jaxprs_in_params(params))):
             raise hloom.UnsupportedError(
                 f"hloom.jit cannot compile {self.name}: {eqn.primitive} at "
                 f"{source_info_util.summarize(eqn.source_info)} needs JAX's own runtime; "

@@ -37,10 +37,15 @@ def simplify_loops(module: hlo.Module, flags: hloom.Flags) -> None:
                 trim_state(loop, hoists=flags.hoist_invariants, is_sure_to_run=bool(trips))
 
 
+def _is_pinned(inst: hlo.Instruction) -> bool:
+    """What has side effects never moves, so an order among such instructions can be kept."""
+    ordered = *inst.control_predecessors, *inst.control_successors
+    return bool(ordered) and not all(x.has_side_effects for x in (inst, *ordered))
+
+
 def _may_rewrite(loop: hlo.Instruction) -> bool:
     """Moved instructions would lose their control dependencies, or the layout a bitcast reads."""
     inside = (inst for callee in loop.called_computations for inst in callee.instructions)
     return not any(
-        x.control_predecessors or x.control_successors or x.opcode == "bitcast"
-        for x in (loop, *loop.operands, *loop.users, *inside)
+        _is_pinned(x) or x.opcode == "bitcast" for x in (loop, *loop.operands, *loop.users, *inside)
     )

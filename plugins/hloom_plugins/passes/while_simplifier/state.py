@@ -59,6 +59,11 @@ def trim_state(loop: Instruction, *, hoists: bool, is_sure_to_run: bool) -> None
         results[i] = hlo.get_tuple_element(rebuilt, position)
     if rebuilt.has_side_effects:
         loop.computation.add(rebuilt)
+        for earlier in loop.control_predecessors:
+            rebuilt.run_after(earlier)
+        for later in loop.control_successors:
+            later.run_after(rebuilt)
+        loop.drop_control_dependencies()
     replace_loop(loop, hlo.tuple(*results))
 
 
@@ -123,6 +128,9 @@ def _rebuilt(
         effects = old.ends[1:]
         _clone_into(twins, [*effects, *results])
         results = [twins[x] for x in results]
+        for effect in old.ends:
+            for earlier in effect.control_predecessors:
+                twins[effect].run_after(twins[earlier])
         root = hlo.tuple(*results, *elements[len(kept) :]) if role == "body" else results[0]
         callees[role] = hlo.Computation(old.name, root, [state, *(twins[x] for x in effects)])
     start = hlo.tuple(*(loop.operands[0].operands[i] for i in kept), *carried)

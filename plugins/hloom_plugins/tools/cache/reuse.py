@@ -98,6 +98,7 @@ def _key(
     settings = (
         flags.backend,
         device(flags),
+        runtime.job().size,
         {flag.name: flag.value for flag in flags if flag.name not in _UNKEYED_FLAGS},
         session.pipeline.as_data(),
         list(session.plugins.loaded),

@@ -19,9 +19,10 @@ _OWN_KERNELS = frozenset({"reduce-window", "scatter", "select-and-scatter", "sor
 
 
 def check_support(module: hlo.Module, *, shapes_only: bool = False) -> None:
-    """Refuse sparse layouts, and ops that have no GPU kernel."""
+    """Refuse sparse layouts, collectives, and ops that have no GPU kernel."""
     for inst in module.post_order():
-        if problem := _shape_problem(inst.shape) or (None if shapes_only else _op_problem(inst)):
+        problem = _shape_problem(inst.shape) or _collective_problem(inst)
+        if problem := problem or (None if shapes_only else _op_problem(inst)):
             raise hloom.UnsupportedError(
                 f"the gpu back end cannot run {inst.name}, of shape {inst.shape}: {problem}"
             )
@@ -30,6 +31,12 @@ def check_support(module: hlo.Module, *, shapes_only: bool = False) -> None:
 def _shape_problem(shape: hlo.Shape) -> str | None:
     is_sparse = any(_SPARSE.search(leaf.layout_details) for _, leaf in shape.leaves())
     return "sparse layouts are not supported" if is_sparse else None
+
+
+def _collective_problem(inst: hlo.Instruction) -> str | None:
+    if inst.opcode.removesuffix("-start") not in hlo.COLLECTIVES:
+        return None
+    return f"collectives such as {inst.opcode} do not run on the GPU yet; use the cpu back end"
 
 
 def _op_problem(inst: hlo.Instruction) -> str | None:
