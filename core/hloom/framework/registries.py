@@ -155,7 +155,7 @@ class Frontends(Registry[Frontend]):
     ) -> None:
         """Offer `read(path)` for the files that `accepts`, or else for those that no other does.
 
-        `read` may declare `flags`. Its other parameters are `hloom.load`'s keyword arguments.
+        `read` may declare `flags` and `hooks`. Its other parameters are `hloom.load`'s options.
         """
         self.register(name, Frontend(name, self.owner, read, accepts))
 

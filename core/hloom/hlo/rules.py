@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from hloom.errors import HloomError, suggestion
 from hloom.framework.logging import vlog
+from hloom.hlo.fuel import one_rewrite
 from hloom.hlo.graph import Computation, Instruction, post_order
 from hloom.hlo.match import Opcodes, Pattern, is_read_as_bytes
 from hloom.hlo.module import Module
@@ -83,11 +84,13 @@ class Rules:
     ) -> None:
         worklist = _Worklist(computation)
         for inst in worklist:
-            for name, new in self._proposals(inst, flags):
+            for rewrite, new in self._proposals(inst, flags):
                 if not (_may_change(inst) and _fit_layout(new, inst, layout_sensitive)):
                     continue
+                name = rewrite.__name__
                 vlog(5, "Rule {} rewrites {}", name, inst)
-                worklist.replace(inst, new)
+                with one_rewrite(inst, f"rule {name}", rewrite):
+                    worklist.replace(inst, new)
                 allowance -= 1
                 if allowance < 0:
                     raise HloomError(
@@ -96,13 +99,13 @@ class Rules:
                     )
                 break
 
-    def _proposals(self, inst: Instruction, flags: object) -> Iterator[tuple[str, Instruction]]:
+    def _proposals(self, inst: Instruction, flags: object) -> Iterator[tuple[Rewrite, Instruction]]:
         for pattern, rewrite, arguments in self._rules_for(inst):
             for captures in pattern.bind(inst, {}):
                 given = {"root": inst, "flags": flags, **captures}
                 new = rewrite(**{name: given[name] for name in arguments})
                 if new is not None and new is not inst:
-                    yield rewrite.__name__, new
+                    yield rewrite, new
 
     def _rules_for(self, inst: Instruction) -> list[_Rule]:
         operands = inst.operands
