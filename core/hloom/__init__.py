@@ -10,6 +10,7 @@ IMPORTED_AT_NS = time.time_ns()
 if TYPE_CHECKING:
     from hloom import hlo as hlo
     from hloom.api import compile as compile
+    from hloom.api import inside_xla as inside_xla
     from hloom.api import jit as jit
     from hloom.api import load as load
     from hloom.api import optimize as optimize
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
     from hloom.runtime.executable import Executable as Executable
 else:
     _EXPORTS = {
-        "api": "compile jit load optimize",
+        "api": "compile inside_xla jit load optimize",
         "errors": "HloomError InvalidHloError PluginError UnsupportedError suggestion",
         "evaluator": "evaluate",
         "evaluator.custom_calls": "CustomCalls",

@@ -7,11 +7,15 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from hloom.errors import HloomError
+from hloom.framework.config import PassStep
 from hloom.framework.config_reader import ConfigLike
+from hloom.framework.logging import warn
 from hloom.framework.plugins import Plugins
 from hloom.framework.session import Session
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
     from hloom import hlo
     from hloom.files import PathLike
     from hloom.framework.session import FlagsLike, PassesLike
@@ -85,3 +89,27 @@ def jit(
     if compiled is None:
         raise HloomError(f"no plugin can compile {function!r}")
     return compiled
+
+
+def inside_xla(
+    passes: PassesLike | None = None,
+    *,
+    config: ConfigLike | None = None,
+    flags: FlagsLike | None = None,
+    plugins: Iterable[object] = (),
+) -> AbstractContextManager[None]:
+    """Return a context in which stock XLA runs `passes`, or a config's, on all that JAX compiles.
+
+    XLA's pipeline stands in for a back end's own: of a config that extends one, only the steps
+    that it adds are run. The other arguments are those of `optimize`.
+    """
+    if passes is None and config is None:
+        raise HloomError("hloom.inside_xla needs passes or a config")
+    session = Session(None, config, flags, plugins, passes).with_added_passes_only()
+    if not any(isinstance(step, PassStep) for _, step in session.pipeline.walk()):
+        warn("hloom.inside_xla has no pass to run; it leaves out those of a back end's own config")
+    hooks = session.plugins.hooks
+    context: AbstractContextManager[None] | None = hooks.hloom_inside_xla(session=session)
+    if context is None:
+        raise HloomError("no plugin can run passes inside XLA")
+    return context

@@ -19,6 +19,8 @@ MAX_ROUNDS = 25
 class PassStep:
     definition: Pass
     options: Mapping[str, Any] = attrs.field(factory=dict)
+    is_from_backend: bool = False
+    """Whether it comes from a back end's own config."""
 
     @property
     def name(self) -> str:

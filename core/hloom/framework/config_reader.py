@@ -84,7 +84,11 @@ class ConfigReader:
         if len(self._chain) > MAX_EXTENDS:
             raise HloomError(f"{path}: configs may extend one another {MAX_EXTENDS} deep")
         self._chain.append(identity)
-        return self._resolve(yaml_nodes.read_file(path), path.parent)
+        config = self._resolve(yaml_nodes.read_file(path), path.parent)
+        own = self._plugins.backends[config.backend].config
+        if self._locate(own, Path()).resolve() != identity:
+            return config
+        return attrs.evolve(config, pipeline=config.pipeline.spliced(_as_the_backends))
 
     def _resolve(self, root: Node, folder: Path) -> Config:
         _check_version(root)
@@ -173,6 +177,10 @@ class ConfigReader:
             definition = self._plugins.passes[name]
         given = options.fields(definition.options, f"{name} option")
         return PassStep(definition, _typed(given, definition.options))
+
+
+def _as_the_backends(step: Step) -> list[Step] | None:
+    return [attrs.evolve(step, is_from_backend=True)] if isinstance(step, PassStep) else None
 
 
 def _is_pipeline(node: Node) -> bool:

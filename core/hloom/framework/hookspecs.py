@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pluggy
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
     from hloom.evaluator.custom_calls import CustomCalls
     from hloom.framework.compilation import Compilation, Observer
     from hloom.framework.flags import Flags
@@ -87,3 +89,8 @@ def hloom_jit(
 
     `options` always holds `backend`, `config`, `flags` and `plugins`, for `hloom.compile`.
     """
+
+
+@hookspec(firstresult=True)
+def hloom_inside_xla(session: Session) -> AbstractContextManager[None] | None:
+    """Return what `hloom.inside_xla` returns, or None to leave it to others."""

@@ -65,6 +65,14 @@ class Session:
         twin.flags = self.flags.assigned(_assignments(flags), self.config.backend)
         return twin
 
+    def with_added_passes_only(self) -> Session:
+        """Return a session like this one, without the passes of a back end's own config."""
+        twin = copy.copy(self)
+        twin.pipeline = self.pipeline.spliced(
+            lambda step: () if isinstance(step, PassStep) and step.is_from_backend else None
+        )
+        return twin
+
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         """Apply the log levels, and let `hloom.evaluate` find the plugins' custom calls."""
@@ -81,8 +89,8 @@ class Session:
             with blame(culprit, prefix=False), log_levels(self.flags.vlog):
                 if frontend.accepts is None or frontend.accepts(path):
                     signature = inspect.signature(frontend.read)
-                    if "flags" in signature.parameters:
-                        options["flags"] = self.flags
+                    offers = {"flags": self.flags, "hooks": self.plugins.hooks}
+                    options |= {k: v for k, v in offers.items() if k in signature.parameters}
                     try:
                         signature.bind(path, **options)
                     except TypeError as error:

@@ -26,6 +26,9 @@ class Operand(NamedTuple):
     path: hlo.ShapeIndex
 
 
+Pairs = dict[hlo.ShapeIndex, Operand]
+
+
 class Buffers:
     def __init__(self, computation: hlo.Computation) -> None:
         self.holds: dict[hlo.Instruction, dict[hlo.ShapeIndex, Value]] = {}
@@ -43,6 +46,11 @@ class Buffers:
     def value_of(self, inst: hlo.Instruction, operand: Operand) -> Value:
         return self.holds[inst.operands[operand.position]][operand.path]
 
+    def results_in_parameters(self) -> dict[hlo.ShapeIndex, Value]:
+        """For each parameter's buffer that holds a result, one such result and the parameter."""
+        paths = {self.first[value]: path for path, value in self.results.items()}
+        return {path: first for first, path in paths.items() if first.inst.opcode == "parameter"}
+
     def _visit(self, inst: hlo.Instruction) -> dict[hlo.ShapeIndex, Value]:
         given = [self.holds[x] for x in inst.operands]
         paths = [path for path, leaf in inst.shape.leaves() if leaf.is_array]
@@ -55,10 +63,10 @@ class Buffers:
         for operand in given:
             for value in operand.values():
                 self.readers[value].append(inst)
-        held, in_place = {}, _in_place(inst)
+        held, (in_place, passed_on) = {}, _reuse(inst)
         for path in paths:
-            if inst.opcode == "while" and path not in in_place:
-                held[path] = given[0][path]
+            if path in passed_on:
+                held[path] = self.value_of(inst, passed_on[path])
                 continue
             value = held[path] = Value(inst, path)
             self.readers[value], self.first[value] = [], value
@@ -68,7 +76,7 @@ class Buffers:
         return held
 
 
-def aliases(text: object) -> dict[hlo.ShapeIndex, Operand]:
+def aliases(text: object) -> Pairs:
     """Read an `input_output_alias` or an `output_to_operand_aliasing`."""
 
     def path(numbers: str) -> hlo.ShapeIndex:
@@ -78,17 +86,23 @@ def aliases(text: object) -> dict[hlo.ShapeIndex, Operand]:
     return {path(result): Operand(int(number), path(part)) for result, number, part in found}
 
 
-def _in_place(inst: hlo.Instruction) -> dict[hlo.ShapeIndex, Operand]:
+def _reuse(inst: hlo.Instruction) -> tuple[Pairs, Pairs]:
+    """The results that overwrite an operand, and those that are one, unchanged."""
     if inst.opcode in ("dynamic-update-slice", "scatter"):
-        return {path: Operand(n, ()) for n, (path, _) in enumerate(inst.shape.leaves())}
+        return {path: Operand(n, ()) for n, (path, _) in enumerate(inst.shape.leaves())}, {}
+    in_place = aliases(inst.attrs.get("output_to_operand_aliasing"))
+    passed_on: Pairs = {}
     if inst.opcode == "while":
         body: hlo.Computation = inst.attr("body")
-        results = Buffers(body).results.items()
-        return {p: Operand(0, p) for p, value in results if value != (body.parameters[0], p)}
-    pairs = aliases(inst.attrs.get("output_to_operand_aliasing"))
-    if inst.opcode == "fusion":
-        inside = Buffers(inst.attr("calls"))
-        for path, value in inside.results.items():
-            if (first := inside.first[value]) != value and first.inst.opcode == "parameter":
-                pairs[path] = Operand(first.inst.attr("number"), first.path)
-    return pairs
+        for path, value in Buffers(body).results.items():
+            is_unchanged = value == (body.parameters[0], path)
+            (passed_on if is_unchanged else in_place)[path] = Operand(0, path)
+    elif inst.opcode in ("call", "fusion"):
+        inside = Buffers(*inst.called_computations)
+        for path, first in inside.results_in_parameters().items():
+            operand = Operand(first.inst.attr("number"), first.path)
+            if first != inside.results[path]:
+                in_place[path] = operand
+            elif inst.opcode == "call":  # A fusion writes all of its results.
+                passed_on[path] = operand
+    return in_place, passed_on

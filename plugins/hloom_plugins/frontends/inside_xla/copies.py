@@ -36,9 +36,14 @@ def _protect(computation: hlo.Computation, shared: Shared, original: Original) -
             # XLA lets a body borrow where it knows what the caller passes.
             if not original.is_intact(body) or _borrowed_results(body, state):
                 _protect(body, state, original)
-        elif inst.opcode in ("call", "conditional"):
-            for callee in inst.called_computations:
-                _protect(callee, {}, original)  # It then shares no buffer with its caller.
+        elif inst.opcode == "call":
+            # A callee may overwrite only what it returns, and a copy can put an end to that.
+            callee, allowed = inst.attr("to_apply"), None
+            while allowed != (allowed := Buffers(callee).results_in_parameters()):
+                _protect(callee, allowed, original)
+        elif inst.opcode == "conditional":
+            for branch in inst.called_computations:
+                _protect(branch, {}, original)  # It then shares no buffer with its caller.
     _copy_what_is_overwritten(computation, shared)
     computation.root = _copied(computation.root, _borrowed_results(computation, shared))
     _keep_parameters_until_read(computation, shared)
@@ -148,7 +153,11 @@ class _Order:
         """Make the writer wait for the readers, if this order allows it."""
         if any(self._places[x] > self._places[writer] for x in readers):
             return False
+        start = min((self._places[x] for x in readers), default=len(self._places))
+        waited_for = set(
+            hlo.post_order([writer], lambda x: x.predecessors if self._places[x] > start else ())
+        )
         for reader in readers:
-            if reader not in writer.operands:
+            if reader not in waited_for:
                 writer.run_after(reader)
         return True

@@ -8,28 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from jaxlib import xla_client
-
 import hloom
 from hloom import hlo
-from hloom_plugins.frontends.inside_xla import copies, fusions, layouts, legal_ops
+from hloom_plugins.frontends.inside_xla import copies, fusions, layouts, legal_ops, protos
 from hloom_plugins.frontends.inside_xla.original import Original
 
 
 def transformed(proto: bytes, sessions: Sequence[hloom.Session]) -> bytes | None:
     """The `HloModuleProto` after each session's passes, or None if they changed nothing."""
-    theirs = xla_client.hlo.HloModule.from_serialized_hlo_module_proto(proto)
-    options = xla_client.hlo.HloPrintOptions()
-    options.print_large_constants = True
-    module = hlo.parse(theirs.to_string(options), source=f"XLA's module {theirs.name}")
-    if (result := rewritten(module, sessions)) is None:
-        return None
-    hloom.vlog(3, "XLA gets back:\n{}", result)
-    text = str(result)
-    return bytes(xla_client.hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto())
+    with protos.denormals_kept():
+        if (result := _rewritten(protos.read(proto), sessions)) is None:
+            return None
+        hloom.vlog(3, "XLA gets back:\n{}", result)
+        return protos.write(result, proto)
 
 
-def rewritten(module: hlo.Module, sessions: Sequence[hloom.Session]) -> hlo.Module | None:
+def _rewritten(module: hlo.Module, sessions: Sequence[hloom.Session]) -> hlo.Module | None:
     original = Original(module)
     result = original.opened
     for session in sessions:

@@ -56,6 +56,8 @@ def _needs(inst: hlo.Instruction, original: Original) -> hlo.Signature | None:
         return _signature(former)
     if inst.opcode == "bitcast":
         return _signature(inst)
+    if constraints := inst.attrs.get("operand_layout_constraints"):
+        return hlo.Signature(hlo.parse_shape(f"({str(constraints)[1:-1]})").elements, inst.shape)
     if fusions.takes_any_layout(inst):
         return None
     operands = tuple(x.shape.with_default_layout() for x in inst.operands)

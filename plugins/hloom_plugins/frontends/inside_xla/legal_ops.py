@@ -42,7 +42,9 @@ def drop_empty_arrays(computation: hlo.Computation) -> None:
 
 def legalize(computation: hlo.Computation, original: Original) -> None:
     for inst in computation.post_order():
-        is_delicate = inst.opcode in _ONLY_IN_XLAS_FORM or inst.attrs.get("batch_group_count", 1) > 1
+        is_delicate = (
+            inst.opcode in _ONLY_IN_XLAS_FORM or inst.attrs.get("batch_group_count", 1) > 1
+        )
         if is_delicate and not original.has_form_of(inst):
             raise hloom.UnsupportedError(
                 f"a pass made a {inst.opcode} in a form that XLA cannot take this late: {inst}"

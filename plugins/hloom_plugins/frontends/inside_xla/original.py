@@ -48,7 +48,7 @@ class Original:
         return former is not None and self._key(former) == hlo.structure_key(computation)
 
     def has_form_of(self, inst: hlo.Instruction) -> bool:
-        """Whether XLA made an op with these attributes, whatever it reads and calls."""
+        """Whether XLA made an op with these attributes, on operands of these ranks."""
         return _form(inst) in self._forms
 
     def is_unfused_survivor(self, inst: hlo.Instruction) -> bool:
@@ -96,7 +96,7 @@ class Original:
 
     def _is_same(self, value: object, former: object) -> bool:
         if isinstance(value, hlo.Computation):
-            return self._key(former) == hlo.structure_key(value)  # type: ignore[arg-type]
+            return self._key(former) == hlo.structure_key(value)
         if isinstance(value, tuple) and isinstance(former, tuple):
             return len(value) == len(former) and all(map(self._is_same, value, former))
         # Clones share their constants' arrays, so another array is another constant.
@@ -106,7 +106,8 @@ class Original:
 def _form(inst: hlo.Instruction) -> object:
     known = hlo.OPS[inst.opcode].attributes if inst.opcode in hlo.OPS else ()
     free = ("literal", "operand_precision", "to_apply", "select", "scatter")
-    return inst.opcode, *(inst.attr(name) for name in known if name not in free)
+    ranks = tuple(x.shape.rank for x in inst.operands)
+    return inst.opcode, ranks, *(inst.attr(name) for name in known if name not in free)
 
 
 def _can_open(fusion: hlo.Instruction) -> bool:
