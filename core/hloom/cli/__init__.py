@@ -6,5 +6,13 @@ with collector_paused():
     from hloom.cli.group import main
     from hloom.cli.modules import arguments_for, module_and_inputs
     from hloom.cli.options import session_command
+    from hloom.cli.replay import command_line, write_arguments
 
-__all__ = ["arguments_for", "main", "module_and_inputs", "session_command"]
+__all__ = [
+    "arguments_for",
+    "command_line",
+    "main",
+    "module_and_inputs",
+    "session_command",
+    "write_arguments",
+]

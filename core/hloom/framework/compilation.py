@@ -77,13 +77,12 @@ class Compilation:
         with blame("hook hloom_observe"):
             self._observers: list[Observer] = hooks.hloom_observe(compilation=self)
         if make_observer := _watch.get():
-            _watch.set(None)
             self._observers.append(make_observer(self))
 
     @staticmethod
     @contextlib.contextmanager
     def watching(make_observer: Callable[[Compilation], Observer]) -> Iterator[None]:
-        """Add an observer to the first compilation that begins in the block."""
+        """Add an observer to the block's compilation, and to none that its passes may start."""
         token = _watch.set(make_observer)
         try:
             yield
@@ -110,6 +109,8 @@ class Compilation:
         self.notify("artifact", suffix, text)
 
     def notify(self, event: str, *arguments: object) -> None:
+        if event == "before_passes":
+            _watch.set(None)
         for observer in self._observers:
             with blame(f"observer {type(observer).__name__}"):
                 getattr(observer, event)(*arguments)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import functools
 import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import hloom
 
 if TYPE_CHECKING:
-    from multiprocessing.connection import Connection
+    from hloom_plugins.tools.diagnosis.child import Send
 
 _MOST_SECONDS = 120
 
@@ -61,36 +61,25 @@ def _outcomes(
     session: hloom.Session, seeds: range, largest: int | None, each_pass: bool
 ) -> Iterator[tuple[int, str | None]]:
     """Try the seeds in a child, and in another after each crash or hang."""
-    import multiprocessing
+    from hloom_plugins.tools.diagnosis import child
 
     while seeds:
-        receiver, sender = multiprocessing.Pipe(duplex=False)
-        job = sender, session, seeds, largest, each_pass
-        child = multiprocessing.get_context("fork").Process(target=_try, args=job, daemon=True)
-        child.start()
-        sender.close()
+        job = functools.partial(_try, session, seeds, largest, each_pass)
         try:
-            while seeds:
-                seed, seeds = seeds[0], seeds[1:]
-                if not receiver.poll(_MOST_SECONDS):
-                    yield seed, f"no answer within {_MOST_SECONDS} s"
-                    break
-                yield seed, receiver.recv()
-        except EOFError:
-            child.join()
-            yield seed, f"the process died with status {child.exitcode}"
-        finally:
-            child.kill()
-            child.join()
-            receiver.close()
+            for problem in child.messages(job, _MOST_SECONDS):
+                yield seeds[0], problem
+                seeds = seeds[1:]
+        except child.LostError as loss:
+            yield seeds[0], str(loss)
+            seeds = seeds[1:]
 
 
 def _try(
-    sender: Connection,
     session: hloom.Session,
     seeds: Iterable[int],
     largest: int | None,
     each_pass: bool,
+    send: Send,
 ) -> None:
     from hloom import fuzzing
 
@@ -103,8 +92,7 @@ def _try(
             problem = str(error)
         except Exception:  # noqa: BLE001
             problem = traceback.format_exc(limit=-3).rstrip()
-        sys.stdout.flush()
-        sender.send(problem)
+        send(problem, _MOST_SECONDS)
 
 
 def _save(folder: Path, seed: int, largest: int | None) -> None:

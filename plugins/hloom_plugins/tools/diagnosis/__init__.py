@@ -1,0 +1,1 @@
+"""What `bisect`, `reduce`, `report` and `fuzz` share. It is no plugin."""
