@@ -65,7 +65,7 @@ def test_rates_follow_from_the_work_and_the_time():
       b = f32[50,200] parameter(1)
       ROOT c = f32[100,200] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}""")
     timings = [runtime.Timing(step, 2, 1e-4), runtime.Timing(step, 6, 3e-4)]
-    _, first, rest = table.kernel_table(timings, calls=2, top=1).splitlines()
+    _, first, rest = table.kernel_table(table.rows_of(timings, calls=2), top=1).splitlines()
     assert first.split()[:5] == ["0.1500", "75.0%", "3", "40.0", "2.8"]
     assert rest.split() == ["0.0500", "25.0%", "1", "more"]
 

@@ -1,4 +1,9 @@
+import collections
 import re
+import shutil
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree as ET
 
 import pytest
 
@@ -87,3 +92,25 @@ def test_time_passes_prints_a_row_for_each_pass(redundant, capsys):
     table = capsys.readouterr().err
     assert re.search(r"^main/dce +[\d.]+ +2 +1\nmain/cse +[\d.]+ +1 +1$", table, re.MULTILINE)
     assert "back end interpreter" in table
+
+
+def test_each_stage_can_be_drawn_too(dumps):
+    files = dumps(xla_dump_hlo_as_dot=True, xla_dump_hlo_as_html=True, xla_dump_hlo_pass_re=".*")
+    assert collections.Counter(Path(name).suffix for name in files) == {
+        ".txt": 4,
+        ".dot": 4,
+        ".html": 4,
+    }
+    for suffix in "dot", "html":
+        assert "sine" in files[f"redundant.before_optimizations.{suffix}"]
+        assert "sine" not in files[f"redundant.0000.main.after_dce.{suffix}"]
+
+
+@pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz's dot is not on PATH")
+def test_graphviz_draws_fusions_and_odd_names(dumps, redundant):
+    a, b = redundant.entry.root.operands
+    hloom.hlo.fuse([a, b, redundant.entry.root]).name = odd = 'q" \\N &lt; <é> \\'
+    text = dumps(xla_dump_hlo_as_dot=True)["redundant.before_optimizations.dot"]
+    done = subprocess.run(["dot", "-Tsvg"], input=text.encode(), capture_output=True, check=True)
+    texts = [node.text for node in ET.fromstring(done.stdout).iterfind(".//{*}text")]
+    assert {odd, "fusion: 2 add, multiply", "product", "f32[4]{0}"} <= set(texts)

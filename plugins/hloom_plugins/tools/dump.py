@@ -1,4 +1,4 @@
-"""Write out a compilation's stages: HLO text, generated code and the debug JSON."""
+"""Write out a compilation's stages: HLO as text or drawn, generated code and the debug JSON."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ def hloom_add_flags(flags: hloom.Flags) -> None:
         help="Dump only the modules whose name has a match.",
     )
     flags.add("xla_dump_large_constants", default=False, help="Keep large constants in dumps.")
+    flags.add("xla_dump_hlo_as_dot", default=False, help="Also dump each graph for Graphviz.")
+    flags.add("xla_dump_hlo_as_html", default=False, help="Also dump each graph as a web page.")
     for backend, name in _JSON_FLAGS.items():
         flags.add(
             name,
@@ -50,7 +52,8 @@ def hloom_observe(compilation: hloom.Compilation) -> hloom.Observer | None:
         return None
     family = flags.backend.removesuffix("-emulator")
     json_folder = flags[_JSON_FLAGS[family]].value if family in _JSON_FLAGS else ""
-    if flags.xla_dump_to or flags.xla_dump_hlo_pass_re:
+    is_drawn = flags.xla_dump_hlo_as_dot or flags.xla_dump_hlo_as_html
+    if flags.xla_dump_to or flags.xla_dump_hlo_pass_re or is_drawn:
         return TextDumper(compilation, json_folder, flags.xla_dump_to or "-")
     return JsonDumper(compilation, json_folder) if json_folder else None
 
@@ -120,3 +123,11 @@ class TextDumper(JsonDumper):
         elide = not self._flags.xla_dump_large_constants
         text = hlo.module_text(self._module, elide_constants=elide)
         self._write(self._folder, f"{stage}.txt", text)
+        if self._flags.xla_dump_hlo_as_dot:
+            from hloom_plugins.tools.report.dot import dot_text
+
+            self._write(self._folder, f"{stage}.dot", dot_text(self._module))
+        if self._flags.xla_dump_hlo_as_html:
+            from hloom_plugins.tools.report.page import graph_page
+
+            self._write(self._folder, f"{stage}.html", graph_page(self._module, stage))

@@ -7,7 +7,15 @@ import sys
 import hloom
 from hloom import hlo
 from hloom_plugins.convolution import REPLACING, Algorithm, ConvCall
+from hloom_plugins.passes.algorithm_picker.choices import Choice, Hookspecs
 from hloom_plugins.passes.algorithm_picker.results import Results
+
+_ESTIMATED = "estimated"
+
+
+@hloom.hookimpl
+def hloom_add_hookspecs(hookspecs: hloom.Hookspecs) -> None:
+    hookspecs.add(Hookspecs)
 
 
 @hloom.hookimpl
@@ -42,30 +50,40 @@ def pick_algorithms(module: hlo.Module, flags: hloom.Flags, hooks: hloom.Hooks) 
     for inst, call in calls.items():
         alike.setdefault((call.signature, call.config.algorithm), []).append(inst)
 
-    picks: dict[hlo.Instruction, Algorithm] = {}
-    to_time: dict[hlo.Instruction, list[Algorithm]] = {}
-    names: set[str] = set()
-    for (signature, recorded), (first, *_) in alike.items():
+    choices: dict[hlo.Instruction, Choice] = {}
+    to_time: list[hlo.Instruction] = []
+    for (signature, recorded), group in alike.items():
+        first = group[0]
         offered = _offered(first, calls[first], flags, hooks)
-        names.update(offered)
-        wishes = recorded, flags.conv_algorithm, results.algorithm_for(signature)
-        runnable = [each for each in offered.values() if each.prepare]
-        if wished := next((offered[name] for name in wishes if name in offered), None):
-            picks[first] = wished
-        elif tuning.is_on and runnable:
-            to_time[first] = runnable
-        else:
-            picks[first] = min(offered.values(), key=lambda each: (each.cost, each.scratch_bytes))
-    if (wish := flags.conv_algorithm) and wish not in names:
+        usable = _within_scratch_limit(first, offered, flags.conv_scratch_limit)
+        too_large = dict.fromkeys(offered.keys() - usable, "it exceeds conv_scratch_limit")
+        wishes = {
+            "recorded in the module": recorded,
+            "asked for by conv_algorithm": flags.conv_algorithm,
+            "loaded from tuning results": results.algorithm_for(signature),
+        }
+        cheapest = min(usable.values(), key=lambda each: (each.cost, each.scratch_bytes))
+        granted = ((usable[name], why) for why, name in wishes.items() if name in usable)
+        pick, reason = next(granted, (cheapest, _ESTIMATED))
+        names = [inst.name for inst in group]
+        choices[first] = Choice(
+            names, calls[first], [*offered.values()], pick, reason, {}, too_large
+        )
+        if reason == _ESTIMATED and tuning.is_on and any(x.prepare for x in usable.values()):
+            to_time.append(first)
+    known = {each.name for choice in choices.values() for each in choice.usable}
+    if (wish := flags.conv_algorithm) and wish not in known:
         message = f"conv_algorithm '{wish}' is offered for no convolution"
-        hloom.warn(message + hloom.suggestion(wish, names))
+        hloom.warn(message + hloom.suggestion(wish, known))
     if to_time:
-        picks |= _timed(to_time, calls, results)
+        choices |= _timed({inst: choices[inst] for inst in to_time}, results)
     results.save()
 
     for group in alike.values():
+        hooks.hloom_conv_picked(choice=choices[group[0]])
+    for group in alike.values():
         for inst in group:
-            _record(inst, picks[group[0]])
+            _record(inst, choices[group[0]].algorithm)
 
 
 def _offered(
@@ -78,37 +96,43 @@ def _offered(
             raise hloom.PluginError(f"the algorithm '{algorithm.name}' is offered twice")
     if not offered:
         raise hloom.UnsupportedError(f"no plugin offers an algorithm for {inst.name}")
+    return offered
+
+
+def _within_scratch_limit(
+    inst: hlo.Instruction, offered: dict[str, Algorithm], limit: int
+) -> dict[str, Algorithm]:
     least = min(each.scratch_bytes for each in offered.values())
-    if least > flags.conv_scratch_limit:
+    if least > limit:
         raise hloom.HloomError(
             f"{inst.name} needs at least {least} bytes of scratch, "
-            f"but conv_scratch_limit is {flags.conv_scratch_limit}"
+            f"but conv_scratch_limit is {limit}"
         )
-    return {
-        k: each for k, each in offered.items() if each.scratch_bytes <= flags.conv_scratch_limit
-    }
+    return {name: each for name, each in offered.items() if each.scratch_bytes <= limit}
 
 
 def _timed(
-    candidates: dict[hlo.Instruction, list[Algorithm]],
-    calls: dict[hlo.Instruction, ConvCall],
-    results: Results,
-) -> dict[hlo.Instruction, Algorithm]:
+    estimates: dict[hlo.Instruction, Choice], results: Results
+) -> dict[hlo.Instruction, Choice]:
     import click
 
     from hloom_plugins.passes.algorithm_picker import trials
 
-    picks = {}
+    choices = {}
     label, hidden = "Tuning convolutions", not sys.stderr.isatty()
     progress = click.progressbar(
-        candidates, label=label, hidden=hidden, show_pos=True, file=sys.stderr
+        estimates.items(), label=label, hidden=hidden, show_pos=True, file=sys.stderr
     )
-    with progress as instructions:
-        for inst in instructions:
-            best = trials.fastest(inst.name, calls[inst], candidates[inst])
-            picks[inst] = best.algorithm
-            results.add(calls[inst].signature, best.algorithm.name, best.seconds)
-    return picks
+    with progress as items:
+        for inst, choice in items:
+            runnable = [each for each in choice.usable if each.prepare]
+            seconds, faults = trials.race(inst.name, choice.call, runnable)
+            best = trials.fastest(runnable, seconds)
+            choices[inst] = choice._replace(
+                algorithm=best, reason="timed", seconds=seconds, faults=choice.faults | faults
+            )
+            results.add(choice.call.signature, best.name, seconds[best.name])
+    return choices
 
 
 def _record(inst: hlo.Instruction, algorithm: Algorithm) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,8 +35,10 @@ class _FaultError(Exception):
     """A candidate touched memory that is not its own."""
 
 
-def fastest(name: str, call: ConvCall, candidates: Sequence[Algorithm]) -> Trial:
-    """Of the sound candidates that tie for fastest, the one with the least scratch."""
+def race(
+    name: str, call: ConvCall, candidates: Sequence[Algorithm]
+) -> tuple[dict[str, float], dict[str, str]]:
+    """Return the seconds of each sound candidate, and the fault of each other."""
     generator = np.random.default_rng(0)
     values = [_random(generator, x.shape) for x in call.operands]
     trials: list[Trial] = []
@@ -65,9 +67,14 @@ def fastest(name: str, call: ConvCall, candidates: Sequence[Algorithm]) -> Trial
         hloom.warn(f"dropped algorithm '{dropped}' for {name}: {cause}")
     for trial in trials:
         hloom.vlog(2, "{}: {} takes {:.1f} us", name, trial.algorithm.name, trial.seconds * 1e6)
-    limit = min(trial.seconds for trial in trials) + _TIE_SECONDS
-    ties = (trial for trial in trials if trial.seconds <= limit)
-    return min(ties, key=lambda trial: (trial.algorithm.scratch_bytes, trial.seconds))
+    return {trial.algorithm.name: trial.seconds for trial in trials}, faults
+
+
+def fastest(candidates: Sequence[Algorithm], seconds: Mapping[str, float]) -> Algorithm:
+    """Of the timed candidates that tie for fastest, the one with the least scratch."""
+    limit = min(seconds.values()) + _TIE_SECONDS
+    ties = (each for each in candidates if seconds.get(each.name, math.inf) <= limit)
+    return min(ties, key=lambda each: (each.scratch_bytes, seconds[each.name]))
 
 
 def _try(algorithm: Algorithm, call: ConvCall, values: list[Array], best: float) -> Trial:

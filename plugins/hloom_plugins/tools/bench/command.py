@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,9 @@ import click
 
 import hloom
 from hloom import cli, evaluator
+from hloom_plugins.tools.diagnosis.options import finite
 
 _ROUNDS = 5
-
-
-def _finite(_: click.Context, __: click.Parameter, seconds: float) -> float:
-    if not math.isfinite(seconds):
-        raise click.BadParameter(f"{seconds} is no length of time")
-    return seconds
 
 
 @cli.session_command
@@ -28,7 +22,7 @@ def _finite(_: click.Context, __: click.Parameter, seconds: float) -> float:
     "--seconds",
     type=click.FloatRange(0),
     default=1.0,
-    callback=_finite,
+    callback=finite,
     help="About how long to run for each measurement.",
 )
 @click.option(
@@ -57,10 +51,7 @@ def bench(
 
     profiled = session.with_flags({"xla_hlo_profile": True}).compile(module)
     if profiled.take_profile:
-        profiled(*arguments)
-        profiled.take_profile()
-        calls = len(timing.repeat(lambda: profiled(*arguments), seconds))
-        click.echo(table.kernel_table(profiled.take_profile(), calls, top))
+        click.echo(table.kernel_table(table.profile(profiled, arguments, seconds), top))
     else:
         click.echo(f"back end '{session.flags.backend}' does not time its kernels", err=True)
     for side, each in times.items():
