@@ -32,12 +32,12 @@ def blame(culprit: str, *, prefix: bool = True) -> Iterator[None]:
             yield
     except HloomError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         message = f"{culprit} raised {type(error).__name__}: {error}{_last_line_of_plugin(error)}"
         raise PluginError(message) from error
 
 
-def _last_line_of_plugin(error: Exception) -> str:
+def _last_line_of_plugin(error: BaseException) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.metadata
+import inspect
 import os
 import sys
 from collections.abc import Iterable
@@ -46,8 +47,10 @@ class Plugins:
         self.hooks = self._manager.hook
         with collector_paused():
             self._load(list(extra))
-        self._call("hloom_add_hookspecs", Hookspecs(self._manager.add_hookspecs))
+        self._misfits: list[tuple[str, str]] = []
+        self._call("hloom_add_hookspecs", Hookspecs(self._add_hookspecs))
         self._check_hook_names()
+        self._blame_crashes_in_hooks()
 
         flag_table = Registry[Flag]("flag")
         self.flags = Flags(flag_table)
@@ -91,7 +94,7 @@ class Plugins:
         self._register("hloom", builtin)
         for entry in _entry_points():
             if entry.name not in switched_off:
-                with blame(f"plugin '{entry.name}' (switch it off with -p no:{entry.name})"):
+                with blame(self._culprit(entry.name)):
                     self._register(entry.name, entry.load())
         for wanted in extra:
             if wanted not in switches:
@@ -99,37 +102,63 @@ class Plugins:
                 with blame(f"plugin '{name}'"):
                     self._register(name, _imported(wanted))
 
+    def _culprit(self, name: str) -> str:
+        is_installed = any(entry.name == name for entry in _entry_points())
+        return f"plugin '{name}'" + f" (switch it off with -p no:{name})" * is_installed
+
     def _name_of(self, plugin: object) -> str:
         if isinstance(plugin, str | os.PathLike):
             return str(plugin)
         name: str = getattr(plugin, "__name__", type(plugin).__name__)
         return f"{name}-{id(plugin):x}" if self._manager.has_plugin(name) else name
 
-    def _register(self, name: str, plugin: object) -> None:
+    def _register(self, name: str, plugin: Any) -> None:
         if self._manager.is_registered(plugin):
             return
         if self._manager.has_plugin(name):
             raise PluginError("another plugin has the same name")
-        for hook in self._specified_hooks():
-            if hasattr(plugin, hook) and self._manager.parse_hookimpl_opts(plugin, hook) is None:
+        for hook in dir(plugin):
+            if (
+                hook.startswith(f"{hookspecs.PROJECT}_")
+                and inspect.isroutine(getattr(plugin, hook))
+                and self._manager.parse_hookimpl_opts(plugin, hook) is None
+                and self._manager.parse_hookspec_opts(plugin, hook) is None
+            ):
                 raise PluginError(f"{hook} lacks the decorator @hloom.hookimpl")
         try:
             self._manager.register(plugin, name)
         except pluggy.PluginValidationError as error:
             raise PluginError("; ".join(str(error).splitlines())) from None
 
+    def _add_hookspecs(self, specs: Any) -> None:
+        try:
+            self._manager.add_hookspecs(specs)
+        except pluggy.PluginValidationError as error:
+            # It is an implementation that does not fit, rather than the specification.
+            self._misfits.append((self._manager.get_name(error.plugin) or "", str(error)))
+
     def _specified_hooks(self) -> list[str]:
         return [name for name, caller in vars(self.hooks).items() if caller.has_spec()]
 
     def _check_hook_names(self) -> None:
+        for name, problem in self._misfits:
+            raise PluginError(f"{self._culprit(name)}: {'; '.join(problem.splitlines())}")
         known = self._specified_hooks()
         for name in vars(self.hooks).keys() - known:
             for impl in getattr(self.hooks, name).get_hookimpls():
                 if not impl.optionalhook:
                     raise PluginError(
-                        f"plugin '{impl.plugin_name}': unknown hook '{name}'"
+                        f"{self._culprit(impl.plugin_name)}: unknown hook '{name}'"
                         + suggestion(name, known)
                     )
+
+    def _blame_crashes_in_hooks(self) -> None:
+        for hook in self._specified_hooks():
+            for impl in getattr(self.hooks, hook).get_hookimpls():
+                is_wrapper = impl.wrapper or impl.hookwrapper
+                if not (is_wrapper or hook.startswith("hloom_add_") or hook == "hloom_jit"):
+                    culprit = f"hook {hook} of {self._culprit(impl.plugin_name)}"
+                    impl.function = blame(culprit, prefix=False)(impl.function)
 
     def _fill(self, hook: str, table: Table) -> Table:
         self._call(hook, table, table)
@@ -140,7 +169,7 @@ class Plugins:
         for impl in getattr(self.hooks, hook).get_hookimpls():
             if table is not None:
                 table.owner = impl.plugin_name
-            with blame(f"plugin '{impl.plugin_name}'"):
+            with blame(self._culprit(impl.plugin_name)):
                 impl.function(*[argument for _ in impl.argnames])
 
 

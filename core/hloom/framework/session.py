@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hloom import hlo
-from hloom.errors import HloomError
+from hloom.errors import HloomError, PluginError
 from hloom.files import PathLike
 from hloom.framework import flag_syntax, pipeline
 from hloom.framework.blame import blame
@@ -112,6 +112,8 @@ class Session:
                 cause = "a flag switches it off" if listed else "the config leaves it out"
                 raise HloomError(f"back end '{backend.name}' needs the pass '{name}', but {cause}")
 
+        crashes: list[Exception] = []
+
         def build() -> Executable:
             with self._running(compilation):
                 try:
@@ -120,6 +122,7 @@ class Session:
                     # A crash here must not pass for a refusal of the module, so it keeps its type.
                     if not isinstance(error, HloomError):
                         error.add_note(f"in back end '{backend.name}' of plugin '{backend.owner}'")
+                        crashes.append(error)
                     raise
                 compilation.notify("compiled", executable)
             return executable
@@ -127,9 +130,14 @@ class Session:
         with self.active(), collector_paused():
             compilation = self._begin(module)
             hooks = self.plugins.hooks
-            return (
-                hooks.hloom_compile(session=self, compilation=compilation, compile=build) or build()
-            )
+            try:
+                supplied = hooks.hloom_compile(session=self, compilation=compilation, compile=build)
+            except PluginError as error:
+                if error.__cause__ not in crashes:
+                    raise
+                # The hook that called the back end is not at fault.
+                raise crashes[-1] from crashes[-1].__cause__
+            return supplied or build()
 
     @contextlib.contextmanager
     def _running(self, compilation: Compilation) -> Iterator[None]:
