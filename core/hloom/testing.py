@@ -1,14 +1,12 @@
-"""A pytest plugin for authors of passes. Installing hloom makes its fixture available.
+"""A pytest plugin for authors of passes. Installing hloom makes its fixtures available.
 
 Every pytest run in the environment imports this module, so the rest of hloom loads on first use.
 """
 
 from __future__ import annotations
 
-import collections
-import difflib
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -19,12 +17,19 @@ if TYPE_CHECKING:
     from hloom.framework.session import FlagsLike, PassesLike
 
 _TRIALS = 4
+_LARGEST_RANDOM_ARRAY = 200
 
 
 @pytest.fixture
 def check_pass() -> Callable[..., hlo.Module]:
     """Check that a pass turns one HLO text into another, which computes the same values."""
     return _check_pass
+
+
+@pytest.fixture
+def fuzz_pass() -> Callable[..., int]:
+    """Check that a pass keeps what random modules compute."""
+    return _fuzz_pass
 
 
 def _check_pass(
@@ -53,27 +58,81 @@ def _check_pass(
         tolerance: In place of the one that `hloom.evaluator.mismatch` has for each float type.
         options: The pass's own options, as a config would set them.
     """
+    from hloom.hlo.diffs import graph_diff
+
     __tracebackhide__ = True
-    if options:
-        if not isinstance(passes, str):
-            raise hloom.HloomError("write the options of several passes as [{name: options}, ...]")
-        passes = [{passes: options}]
-    session = hloom.Session(backend, flags=flags, plugins=plugins, passes=passes)
+    session = hloom.Session(backend, None, flags, plugins, _with_options(passes, options))
     original = _verified(before, "before")
     expected = original if after is None else _verified(after, "after")
     result = session.optimize(original)
     hloom.hlo.verify(result)
 
-    wanted, actual = _canonical_lines(expected), _canonical_lines(result)
-    if actual != wanted:
-        diff = difflib.unified_diff(wanted, actual, "expected", "actual", n=10, lineterm="")
+    if diff := graph_diff(expected, result):
         problem = "changed the module" if after is None else "gave another graph"
-        pytest.fail("\n".join([f"{passes} {problem}:", *diff]))
+        pytest.fail(f"{passes} {problem}:\n{diff}")
     if after is not None:
         with session.active():
             if difference := _value_difference(original, result, tolerance):
                 pytest.fail(f"{passes} changed what the module computes, {difference}")
     return result
+
+
+def _fuzz_pass(
+    passes: PassesLike,
+    around: str | None = None,
+    *,
+    count: int = 100,
+    finite: bool = False,
+    flags: FlagsLike | None = None,
+    backend: str | None = None,
+    plugins: Iterable[object] = (),
+    tolerance: float | None = None,
+    **options: object,
+) -> int:
+    """Run passes on `count` random modules, and return how many of those they changed.
+
+    The test fails if a result differs, or if the passes change no module and so went untested.
+
+    Args:
+        around: HLO text of something that the passes rewrite. Each module then holds it.
+        finite: Leave out NaNs and infinities, which a pass that regroups floats may move.
+
+    The other arguments are those of `check_pass`.
+    """
+    from hloom import fuzzing
+    from hloom.evaluator import mismatch
+
+    __tracebackhide__ = True
+    session = hloom.Session(backend, None, flags, plugins, _with_options(passes, options))
+    example = None if around is None else _verified(around, "around")
+    changed = 0
+    for seed in range(count):
+        case = fuzzing.generate(seed, largest=_LARGEST_RANDOM_ARRAY, finite=finite, around=example)
+        try:
+            result = session.optimize(case.module)
+        except hloom.HloomError as error:
+            error.add_note(f"on the random module with seed {seed}:\n{case.module}")
+            raise
+        if str(result) != str(case.module):
+            changed += 1
+            with session.active():
+                got, want = hloom.evaluate(result, *case.arguments), case.expected
+            allowed = case.tolerance if tolerance is None else tolerance
+            if problem := mismatch(got, want, tolerance=allowed):
+                pytest.fail(f"{passes} changed what this computes: {problem}\n{case.module}")
+    if not changed:
+        pytest.fail(
+            f"{passes} changed none of {count} modules; give HLO that it rewrites as around="
+        )
+    return changed
+
+
+def _with_options(passes: PassesLike, options: Mapping[str, object]) -> PassesLike:
+    if not options:
+        return passes
+    if not isinstance(passes, str):
+        raise hloom.HloomError("write the options of several passes as [{name: options}, ...]")
+    return [{passes: options}]
 
 
 def _verified(text: str, source: str) -> hlo.Module:
@@ -91,53 +150,3 @@ def _value_difference(old: hlo.Module, new: hlo.Module, tolerance: float | None)
         if problem := mismatch(got, want, tolerance=tolerance):
             return f"on random arguments with seed {seed}: {problem}"
     return None
-
-
-def _canonical_lines(module: hlo.Module) -> list[str]:
-    """Print a module such that names, metadata and the order of its text leave no trace."""
-    from hloom import hlo
-
-    def callees(computation: hlo.Computation) -> list[hlo.Computation]:
-        return [c for inst in _canonical_order(computation) for c in inst.called_computations]
-
-    twins: dict[hlo.Computation, hlo.Computation] = {}
-    names: dict[str, str] = {}  # By body: a pass may share a computation or copy it.
-    for computation in hlo.post_order((module.entry, *module.spare), callees):
-        twin = twins[computation] = _renamed(computation, twins)
-        body = hlo.computation_text(twin)
-        twin.name = names.setdefault(body, f"computation.{len(names)}")
-    twins[module.entry].name = "ENTRY main"
-    texts = dict.fromkeys(map(hlo.computation_text, twins.values()))
-    return "\n".join(texts).splitlines()
-
-
-def _renamed(
-    computation: hlo.Computation, callees: Mapping[hlo.Computation, hlo.Computation]
-) -> hlo.Computation:
-    from hloom import hlo
-
-    computation = computation.clone(callees)
-    twins: dict[hlo.Instruction, hlo.Instruction] = {}
-    counts: collections.Counter[str] = collections.Counter()
-    for inst in _canonical_order(computation):
-        operands, name = [twins[x] for x in inst.operands], f"{inst.opcode}.{counts[inst.opcode]}"
-        twins[inst] = hlo.Instruction(inst.opcode, inst.shape, operands, _settings(inst), name=name)
-        counts[inst.opcode] += 1
-        for predecessor in inst.control_predecessors:
-            twins[inst].run_after(twins[predecessor])
-    return hlo.Computation("", twins[computation.root], twins.values())
-
-
-def _canonical_order(computation: hlo.Computation) -> list[hlo.Instruction]:
-    unused = [inst for inst in computation.instructions if not inst.users]
-    unused.sort(key=lambda inst: (inst.opcode, str(inst.shape)))
-    starts = (*computation.parameters, computation.root, *unused)
-    return hloom.hlo.post_order(starts, lambda inst: inst.predecessors)
-
-
-def _settings(inst: hlo.Instruction) -> dict[str, Any]:
-    """The attributes that differ from their defaults, in order of name."""
-    op = hloom.hlo.OPS.get(inst.opcode)
-    defaults = op.attributes if op else {}
-    attributes = sorted(inst.attrs.items())
-    return {k: v for k, v in attributes if k == "literal" or v != defaults.get(k)}

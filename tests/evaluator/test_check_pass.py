@@ -6,7 +6,6 @@ import sys
 import pytest
 
 import hloom
-from hloom import hlo
 
 
 class Plugin:
@@ -23,7 +22,7 @@ def swap(module, flags, *, opcode: str = "add"):
     """Swap the operands of binary ops."""
     for inst in module.post_order():
         if inst.opcode == opcode and flags.swapping:
-            inst.replace_with(hlo.make(opcode, *reversed(inst.operands)))
+            inst.replace_with(inst.clone(reversed(inst.operands)))
 
 
 def program(*lines):
@@ -73,8 +72,8 @@ def test_another_graph_fails_with_a_diff(check):
     with pytest.raises(pytest.fail.Exception, match="swap gave another graph") as failure:
         check(SUM, SUM)
     lines = str(failure.value).splitlines()
-    assert "-  ROOT add.0 = f32[2,3]{1,0} add(parameter.0, parameter.1)" in lines
-    assert "+  ROOT add.0 = f32[2,3]{1,0} add(parameter.1, parameter.0)" in lines
+    assert "-  ROOT z = f32[2,3]{1,0} add(x, y)" in lines
+    assert "+  ROOT z = f32[2,3]{1,0} add(y, x)" in lines
 
 
 @pytest.mark.parametrize(
@@ -113,6 +112,35 @@ def test_an_expected_graph_with_other_values_fails(check):
 def test_invalid_text_is_refused(check):
     with pytest.raises(hloom.HloomError, match=r"f32\[7\]"):
         check(SUM, program("ROOT z = f32[7] add(y, x)"))
+
+
+def test_fuzzing_counts_the_modules_that_a_sound_pass_changed(fuzz_pass):
+    assert 0 < fuzz_pass("swap", plugins=[Plugin()], count=30) < 30
+    assert fuzz_pass("swap", around=SUM, plugins=[Plugin()], count=10) == 10
+
+
+def test_fuzzing_catches_a_wrong_rewrite_and_shows_the_module(fuzz_pass):
+    difference = program("ROOT z = f32[2,3] subtract(x, y)")
+    with pytest.raises(pytest.fail.Exception, match=r"(?s)elements differ.*HloModule random_"):
+        fuzz_pass("swap", around=difference, plugins=[Plugin()], opcode="subtract")
+
+
+def test_fuzzing_that_never_reaches_the_pass_fails(fuzz_pass):
+    with pytest.raises(pytest.fail.Exception, match="changed none of 5"):
+        fuzz_pass("swap", plugins=[Plugin()], count=5, opcode="atan2")
+
+
+def test_fuzzing_around_an_example_finds_a_missing_guard(fuzz_pass, make_plugin):
+    def negate_twice(module):
+        for inst in module.post_order():
+            if inst.opcode == "negate" and inst.operands[0].opcode == "negate":
+                inner = inst.operands[0]  # Wrong only if something else reads it.
+                inner.replace_with(inner.operands[0])
+                inst.replace_with(inst.operands[0])
+
+    example = program("n = f32[2,3] negate(x)", "ROOT z = f32[2,3] negate(n)")
+    with pytest.raises(pytest.fail.Exception, match="changed what this computes"):
+        fuzz_pass("twice", around=example, plugins=[make_plugin(passes={"twice": negate_twice})])
 
 
 def test_the_plugin_loads_nothing_heavy():

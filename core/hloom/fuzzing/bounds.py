@@ -14,6 +14,11 @@ SMALL = 7
 """The bound on arguments, and on all that passes into or out of a called computation."""
 
 _EXACT = {DType.BF16: 2**8, DType.F16: 2**11, DType.F32: 2**24, DType.F64: 2**53}
+_WHOLE = {
+    "abs", "add", "broadcast", "compare", "concatenate", "convolution", "copy", "dot", "maximum",
+    "minimum", "multiply", "negate", "pad", "reshape", "reverse", "select", "slice", "subtract",
+    "transpose",
+}  # fmt: skip
 
 
 class Bounds:
@@ -61,6 +66,14 @@ class Bounds:
             case "select-and-scatter":
                 return bounds[1] * math.prod(w.size for w in x.attr("window"))
         return max(bounds, default=1)
+
+
+def keeps_whole_numbers(x: hlo.Instruction) -> bool:
+    """Whether `Bounds` can judge an op that the generator did not choose itself."""
+    if x.opcode == "constant" and x.shape.is_array and not x.dtype.is_complex:
+        values = hlo.literal_of(x).astype(float)
+        return bool((np.isfinite(values) & (values == np.round(values))).all())
+    return x.opcode in _WHOLE
 
 
 def _has_floats(x: hlo.Instruction) -> bool:
