@@ -49,6 +49,11 @@ def _inputs(
 
 def fuse_the_rest(computation: hlo.Computation, original: Original) -> None:
     """XLA has kernels for most ops only inside fusions."""
+    for inst in computation.post_order():
+        if inst.opcode == "broadcast" and not _can_stay(inst, original):
+            for user in list(inst.users)[1:]:  # Each repeats it, rather than read it from memory.
+                twin = inst.clone()
+                user.set_operands(twin if x is inst else x for x in user.operands)
     groups: dict[hlo.Instruction, list[hlo.Instruction]] = {}
     for inst in list(computation.post_order())[::-1]:
         if (takes_any_layout(inst) or inst.opcode in _ALONE) and not _can_stay(inst, original):
