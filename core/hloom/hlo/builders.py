@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -28,6 +29,11 @@ def make(
         shapes = ", ".join(x.shape.text(layouts=False) for x in operands)
         raise InvalidHloError(f"cannot build {opcode}({shapes}): {error}") from None
     return inst
+
+
+def rebuild(inst: Instruction, *operands: Instruction, **attrs: Any) -> Instruction:
+    """The same op on other operands, with its shape inferred anew. `clone` keeps the shape."""
+    return make(inst.opcode, *operands, **{**inst.attrs, **attrs})
 
 
 def parameter(number: int, shape: Shape, name: str | None = None) -> Instruction:
@@ -139,6 +145,19 @@ def concatenate(xs: Iterable[Instruction], dimension: int) -> Instruction:
 def slice(x: Instruction, spans: Iterable[Sequence[int]]) -> Instruction:
     """`spans` has a `Span`, or (start, limit) or (start, limit, stride), for each dimension."""
     return make("slice", x, slice=spans)
+
+
+def split(x: Instruction, sizes: Ints, dimension: int) -> list[Instruction]:
+    """Cut along one dimension into slices of these sizes: the inverse of `concatenate`."""
+    dims, edges = x.shape.dims, [0, *itertools.accumulate(sizes)]
+    if not 0 <= dimension < len(dims) or edges[-1] != dims[dimension]:
+        raise InvalidHloError(
+            f"cannot split {x.shape} into {edges[-1]} along dimension {dimension}"
+        )
+    return [
+        slice(x, [span if d == dimension else (0, size) for d, size in enumerate(dims)])
+        for span in itertools.pairwise(edges)
+    ]
 
 
 def pad(x: Instruction, value: Instruction, padding: Iterable[Sequence[int]]) -> Instruction:

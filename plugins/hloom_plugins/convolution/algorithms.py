@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,6 +10,9 @@ import hloom
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from hloom_plugins.convolution.calls import ConvCall
+    from hloom_plugins.convolution.plain import Correlate
 
 
 class Buffers(NamedTuple):
@@ -32,6 +36,22 @@ class Algorithm(NamedTuple):
     That function may return its time in seconds, as a float, if the device measures it better.
     Either may raise to drop the candidate. None where there is no device to run on.
     """
+
+    @staticmethod
+    def from_numpy(
+        name: str, call: ConvCall, correlate: Correlate, *, cost: float = math.inf
+    ) -> Algorithm:
+        """An algorithm for an ungrouped forward call on `cpu`, from its plainest case.
+
+        `correlate(x, kernel)` gets NHWC and HWIO arrays, and returns NHWC for a window that has
+        stride 1 and no padding. All else, the bias and the activation too, is done around it.
+        With no `cost`, the algorithm is picked only by timing or by name.
+        """
+        from hloom_plugins.convolution.plain import runner
+
+        if not call.kind.is_forward or call.groups > 1:
+            raise hloom.PluginError(f"algorithm '{name}': the call must be forward and ungrouped")
+        return Algorithm(name, cost, prepare=runner(call, correlate))
 
 
 class Tuning(NamedTuple):

@@ -149,6 +149,12 @@ class ConvCall(NamedTuple):
             if flipped := [d for d, dim in pairs if dim.reversed]:
                 value = hlo.make("reverse", value, shape=self.result, dimensions=flipped)
 
+        return self.epilogue(value, operands)
+
+    def epilogue(
+        self, value: hlo.Instruction, operands: Sequence[hlo.Instruction]
+    ) -> hlo.Instruction:
+        """What a fused call makes of the convolution's `value`: scaled, added to and activated."""
         value = _scaled(value, self.config.conv_result_scale)
         for addend in self.config.addends:
             if addend is Addend.BIAS:
