@@ -92,3 +92,10 @@ def test_a_custom_calls_error_reaches_jax(make_plugin):
     function = hloom.jit(lambda x: jax.ffi.ffi_call("fail", x)(x), plugins=[plugin])
     with pytest.raises(jax.errors.JaxRuntimeError, match="ValueError: out of luck"):
         function(jnp.ones(3)).block_until_ready()
+
+
+@pytest.mark.parametrize("name", ["cholesky", "solve", "qr", "eigh"])
+@pytest.mark.parametrize("batch", [(), (1,), (3, 7)])
+def test_common_factorizations_need_no_python(name, batch, monkeypatch):
+    monkeypatch.setattr("hloom_plugins.libraries.lapack._routine", None)
+    check(ROUTINES[name], np.random.default_rng(0).normal(size=(*batch, 5, 5)).astype("float32"))

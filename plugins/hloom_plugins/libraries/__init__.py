@@ -24,13 +24,14 @@ def hloom_add_passes(passes: hloom.Passes) -> None:
 
 @hloom.hookimpl
 def hloom_add_custom_calls(calls: hloom.CustomCalls) -> None:
-    def add(target: str, module: str, function: str) -> None:
-        calls.add(target, functools.partial(_run, module, function))
+    def add(target: str, module: str, function: str, native: Any = None) -> None:
+        calls.add(target, functools.partial(_run, module, function), native=native)
 
     for routine in (*_ROUTINES, *_COMPLEX_TWINS):
         for letter in "sdcz":
             name = _COMPLEX_TWINS.get(routine, routine) if letter in "cz" else routine
-            add(f"lapack_{letter}{name}_ffi", "lapack", routine)
+            native = functools.partial(_run, "batches", "kernel_for", routine, letter + name)
+            add(f"lapack_{letter}{name}_ffi", "lapack", routine, native)
     add("tridiagonal_solve_perturbed_ffi", "lapack", "perturbed_gtsv")
     add("cpu_lgamma_ffi", "functions", "lgamma")
     add("cpu_digamma_ffi", "functions", "digamma")
@@ -39,7 +40,10 @@ def hloom_add_custom_calls(calls: hloom.CustomCalls) -> None:
 
 
 def call_libraries(module: hlo.Module) -> None:
-    """Turn fft, cholesky, triangular-solve and the random state into custom calls."""
+    """Turn fft, cholesky, triangular-solve and the random state into custom calls.
+
+    LAPACK's results get the layout in which it works.
+    """
     for inst in module.post_order():
         if inst.opcode in LIBRARY_OPS:
             settings = {name: inst.attr(name) for name in hlo.OPS[inst.opcode].attributes}
@@ -51,12 +55,30 @@ def call_libraries(module: hlo.Module) -> None:
                 custom_call_has_side_effect=inst.has_side_effects or None,
             )
             inst.replace_with(call)
+        elif inst.attrs.get("custom_call_target", "").startswith("lapack_") and inst.operands:
+            _give_results_by_columns(inst)
+
+
+def _give_results_by_columns(call: hlo.Instruction) -> None:
+    """LAPACK can then work in place. JAX asks for such operands by itself."""
+    rank, leaves = call.operands[0].shape.rank, [leaf for _, leaf in call.shape.leaves()]
+    layout = (rank - 2, rank - 1, *reversed(range(rank - 2)))
+    wanted = [x.with_layout(layout) if x.rank == rank > 1 else x for x in leaves]
+    if wanted == leaves or leaves != list(call.shape.elements or [call.shape]):
+        return
+    if call.shape.is_tuple:
+        new = call.clone(shape=hlo.Shape.tuple_of(wanted))
+        parts = (hlo.get_tuple_element(new, number) for number in range(len(leaves)))
+        copies = (hlo.make("copy", x, shape=old) for x, old in zip(parts, leaves, strict=True))
+        call.replace_with(hlo.tuple(*copies))
+    else:
+        call.replace_with(hlo.make("copy", call.clone(shape=wanted[0]), shape=call.shape))
 
 
 def _target(opcode: str) -> str:
     return f"__library${opcode}"
 
 
-def _run(module: str, function: str, inst: hlo.Instruction, *operands: Any) -> Any:
+def _run(module: str, function: str, *arguments: Any) -> Any:
     # SciPy takes a while to load, and most programs never need it.
-    return getattr(importlib.import_module(f"{__name__}.{module}"), function)(inst, *operands)
+    return getattr(importlib.import_module(f"{__name__}.{module}"), function)(*arguments)

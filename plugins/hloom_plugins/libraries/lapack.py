@@ -30,7 +30,7 @@ def _batched(rank: int = 2) -> Callable[[Callable[..., Results]], Callable[..., 
     def decorate(routine: Callable[..., Results]) -> Callable[..., Any]:
         def run(inst: hlo.Instruction, *operands: Array) -> Any:
             results = [np.zeros(x.dims, x.dtype.numpy) for _, x in inst.shape.leaves()]
-            settings = _settings(inst.attr("backend_config") or "")
+            settings = settings_of(inst)
             for index in np.ndindex(operands[0].shape[:-rank]) if operands[0].size else ():
                 values = routine(*(x[index] for x in operands), **settings)
                 for result, value in zip(results, values, strict=True):
@@ -41,6 +41,10 @@ def _batched(rank: int = 2) -> Callable[[Callable[..., Results]], Callable[..., 
         return run
 
     return decorate
+
+
+def settings_of(inst: hlo.Instruction) -> dict[str, Any]:
+    return _settings(inst.attr("backend_config") or "")
 
 
 @functools.lru_cache(maxsize=256)
