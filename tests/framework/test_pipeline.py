@@ -222,3 +222,14 @@ def test_observers_follow_a_compilation(make_plugin, redundant):
     hloom.compile(redundant, "b", {"passes": ["dce", "dce"]}, plugins=[backend, observer])
     assert events == [("dce", True), ("dce", False), ("asm", "nop"), True]
     assert hloom.compile(redundant, "b", plugins=[backend]) is False
+
+
+def test_an_observer_that_raises_is_named_with_its_plugin(redundant, make_plugin):
+    class Watcher(hloom.Observer):
+        def after_passes(self):
+            raise KeyError("oops")
+
+    with pytest.raises(
+        hloom.PluginError, match="observer Watcher of plugin 'mine' raised KeyError"
+    ):
+        hloom.optimize(redundant, [], plugins=[make_plugin(hloom_observe=lambda: Watcher())])

@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -39,7 +40,7 @@ def test_the_pass_and_the_rewrite_are_named_and_replayed(faulty, replay):
         ("swallow", "rewrite 4 of 5 is at fault: replace_with on c"),
         ("rebuild", "rewrite 2 of 2 is at fault: setting the entry"),
         ("widen", "rewrite 3 of 3 is at fault: setting the shape on c"),
-        ("rules", "rewrite 1 of 1 is at fault: "),
+        ("rules", "rewrite 1 of 1 is at fault: rule commute_subtraction on c"),
         ("loop", "depends on itself"),
     ],
 )
@@ -118,7 +119,9 @@ def test_the_cpus_flushed_denormals_are_its_own_doing(cli):
     cli(*words, "--xla_cpu_ftz=false")
 
 
-def test_a_tolerance_excuses_small_differences(faulty):
+def test_a_tolerance_excuses_small_differences_in_the_replay_too(faulty, replay):
+    output = faulty("bisect", "mixed.hlo", "--backend=sloppy", "--tolerance=0.01", exit_code=1)
+    assert output.splitlines()[2].strip() in replay(output)
     faulty("bisect", "mixed.hlo", "--backend=sloppy", "--tolerance=100")
 
 
@@ -161,3 +164,22 @@ def test_a_back_end_that_needs_its_passes_refuses_half_of_them(faulty):
     words = "run", "redundant.hlo", "--backend=needy", "--fuel=1", "--check"
     assert "fuel needs --interpret" in faulty(*words, exit_code=1)
     faulty(*words, "--interpret")
+
+
+@pytest.mark.parametrize("command", ["bench", "bisect", "reduce", "report"])
+def test_several_ranks_are_refused(cli, monkeypatch, command):
+    monkeypatch.setenv("PMI_RANK", "0")
+    monkeypatch.setenv("PMI_SIZE", "2")
+    assert "works on one rank" in cli(command, "redundant.hlo", exit_code=1).stderr
+
+
+@pytest.mark.parametrize(("command", "exit_code"), [("bisect", 1), ("reduce", 0)])
+def test_the_manuals_examples_print_what_it_shows(cli, command, exit_code):
+    root = Path(__file__).parents[2]
+    page = (root / "docs/debugging.md").read_text()
+    Path("examples").symlink_to(root / "examples")
+    Path("commute.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    line, shown = re.search(rf"\$ hloom ({command} .*?)\n(.*?)```", page, re.DOTALL).groups()
+    printed = cli(*shlex.split(line), exit_code=exit_code).stdout
+    values = re.compile(r"elements differ.*")  # Their last digits depend on the machine.
+    assert values.sub("", printed) == values.sub("", shown)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from hloom.framework.blame import blame
 from hloom.framework.logging import is_logging, warnings_given
@@ -74,10 +74,16 @@ class Compilation:
         self.hooks = hooks
         self.custom_calls = custom_calls
         self._earlier_warnings = warnings_given.get()
-        with blame("hook hloom_observe"):
-            self._observers: list[Observer] = hooks.hloom_observe(compilation=self)
+        self._observers: list[tuple[Observer, str]] = []
+        """Each with what to call it if it raises."""
+        for impl in reversed(hooks.hloom_observe.get_hookimpls()):
+            with blame("hook hloom_observe"):
+                observer = impl.function(*[self for _ in impl.argnames])
+            if observer is not None:
+                name = f"observer {type(observer).__name__} of plugin '{impl.plugin_name}'"
+                self._observers.append((cast(Observer, observer), name))
         if make_observer := _watch.get():
-            self._observers.append(make_observer(self))
+            self._observers.append((make_observer(self), "the command's observer"))
 
     @staticmethod
     @contextlib.contextmanager
@@ -92,7 +98,7 @@ class Compilation:
     @property
     def is_watched(self) -> bool:
         """Whether an observer, or a log of more than the cache, would miss this compilation."""
-        return any(each.needs_events for each in self._observers) or is_logging(besides="cache")
+        return any(each.needs_events for each, _ in self._observers) or is_logging(besides="cache")
 
     @property
     def has_warned(self) -> bool:
@@ -102,7 +108,7 @@ class Compilation:
     @property
     def wants_artifacts(self) -> bool:
         """Whether anybody listens to `emit`, so that its text is worth making."""
-        return any(type(each).artifact is not Observer.artifact for each in self._observers)
+        return any(type(each).artifact is not Observer.artifact for each, _ in self._observers)
 
     def emit(self, suffix: str, text: str) -> None:
         """Hand an artifact, such as generated code, to the observers."""
@@ -111,6 +117,6 @@ class Compilation:
     def notify(self, event: str, *arguments: object) -> None:
         if event == "before_passes":
             _watch.set(None)
-        for observer in self._observers:
-            with blame(f"observer {type(observer).__name__}"):
+        for observer, name in self._observers:
+            with blame(name):
                 getattr(observer, event)(*arguments)

@@ -10,7 +10,7 @@ import click
 
 import hloom
 from hloom import cli, evaluator
-from hloom_plugins.tools.diagnosis.options import finite
+from hloom_plugins.tools.diagnosis.options import finite, require_one_rank
 
 _ROUNDS = 5
 
@@ -40,6 +40,7 @@ def bench(
     """Time a module, and each of its kernels."""
     from hloom_plugins.tools.bench import table, timing, xla
 
+    require_one_rank()
     module = session.load(file)
     arguments = cli.arguments_for(module, inputs, seed)
     rival = xla.compile_call(module, arguments, session.flags.backend) if against else None

@@ -9,7 +9,7 @@ import click
 
 import hloom
 from hloom import cli
-from hloom_plugins.tools.diagnosis.options import tolerance_and_timeout
+from hloom_plugins.tools.diagnosis.options import require_one_rank, tolerance_and_timeout
 
 
 @cli.session_command
@@ -28,6 +28,7 @@ def bisect(
     from hloom_plugins.tools.diagnosis.cases import Case
     from hloom_plugins.tools.diagnosis.lab import WRONG_VALUES, Lab
 
+    require_one_rank()
     module = session.load(file)
     lab = Lab(session, Case(module, cli.arguments_for(module, inputs, seed)), tolerance, timeout)
     backend = f"back end '{session.config.backend}'"

@@ -111,6 +111,8 @@ def _changes(old: dict[str, Entry], new: dict[str, Entry]) -> Iterator[Line]:
 
 
 def _is_same(old: Any, new: Any) -> bool:
+    if old is hlo.ELIDED or new is hlo.ELIDED:
+        return old is new
     if isinstance(old, tuple):
         return all(map(_is_same, old, new))
     return old is new or bool(old.tobytes() == new.tobytes())

@@ -26,6 +26,15 @@ def check_output(path: Path, *inputs: Path) -> None:
         raise hloom.HloomError(f"{path} is an input, and would be overwritten; choose another -o")
 
 
+def require_one_rank() -> None:
+    """Ranks would run a program unequally often, and so wait for one another forever."""
+    from hloom import runtime
+
+    if runtime.job().size > 1:
+        name = click.get_current_context().info_name
+        raise hloom.HloomError(f"hloom {name} works on one rank; start it without mpiexec")
+
+
 def tolerance_and_timeout(command: Callable[..., None]) -> Callable[..., None]:
     tolerance = click.option(
         "--tolerance",

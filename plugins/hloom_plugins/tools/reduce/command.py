@@ -9,7 +9,11 @@ import click
 
 import hloom
 from hloom import cli, hlo
-from hloom_plugins.tools.diagnosis.options import check_output, tolerance_and_timeout
+from hloom_plugins.tools.diagnosis.options import (
+    check_output,
+    require_one_rank,
+    tolerance_and_timeout,
+)
 
 _MOST_LINES = 60
 
@@ -39,6 +43,7 @@ def reduce(
     from hloom_plugins.tools.reduce import cuts, rewrites, search, sizes
     from hloom_plugins.tools.reduce.failure import Failure
 
+    require_one_rank()
     output = output or Path(f"{file.stem}.reduced.hlo")
     saved_inputs = output.with_name(f"{output.stem}.inputs.npz")
     for path in output, saved_inputs:

@@ -8,7 +8,7 @@ import click
 
 import hloom
 from hloom import cli
-from hloom_plugins.tools.diagnosis.options import check_output, finite
+from hloom_plugins.tools.diagnosis.options import check_output, finite, require_one_rank
 
 
 @cli.session_command
@@ -42,6 +42,7 @@ def report(
     from hloom_plugins.tools.report import page, sections
     from hloom_plugins.tools.report.recording import Recording
 
+    require_one_rank()
     output = output or Path(f"{file.stem}.report.html")
     check_output(output, file, *inputs)
     module = session.load(file)

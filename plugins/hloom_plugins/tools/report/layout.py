@@ -36,11 +36,18 @@ class _Slot:
 
 
 def layers_of(inputs: Sequence[Sequence[int]]) -> list[int]:
-    """Put each node as low as it can be, close to its first reader. Inputs come before readers."""
-    heights = [0] * len(inputs)
+    """Keep arrows short. Inputs come before their readers.
+
+    A node lies just above its first reader, or just below its inputs if those are no fewer.
+    """
+    heights, readers = [0] * len(inputs), [0] * len(inputs)
     for node in reversed(range(len(inputs))):
         for source in inputs[node]:
             heights[source] = max(heights[source], heights[node] + 1)
+            readers[source] += 1
+    for node, sources in enumerate(inputs):
+        if sources and len(sources) >= readers[node]:
+            heights[node] = min(heights[source] for source in sources) - 1
     top = max(heights)
     return [top - height for height in heights]
 
@@ -115,9 +122,13 @@ def _mean_x(neighbours: list[_Slot], slot: _Slot) -> float:
     return sum(each.x for each in neighbours) / len(neighbours) if neighbours else slot.x
 
 
+def _gap(a: _Slot, b: _Slot) -> int:
+    return _GAP_ACROSS if a.width or b.width else _GAP_ACROSS // 2
+
+
 def _place(row: list[_Slot], wishes: list[float]) -> None:
     """Come as near to the wishes as order and spacing allow, by isotonic regression."""
-    gaps = ((a.width + b.width) / 2 + _GAP_ACROSS for a, b in itertools.pairwise(row))
+    gaps = ((a.width + b.width) / 2 + _gap(a, b) for a, b in itertools.pairwise(row))
     offsets = list(itertools.accumulate(gaps, initial=0))
     pools: list[tuple[float, int]] = []
     for wish, offset in zip(wishes, offsets, strict=True):

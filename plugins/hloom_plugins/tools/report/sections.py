@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -121,10 +122,12 @@ def _memory(plan: runtime.Plan, places: Places) -> Json:
 
     def described(buffer: runtime.Buffer, first: int, last: int) -> Json:
         step = _step(steps[first], places)
-        holder = next((inst for inst, _ in buffer.values if inst in places), None)
+        holder, index = next((x for x in buffer.values if x[0] in places), (None, ()))
         return {
             "name": holder.name if holder else f"scratch of {step['name']}",
             "place": places[holder] if holder else step["place"],
+            "shape": holder
+            and str(functools.reduce(lambda x, i: x.elements[i], index, holder.shape)),
             "span": [first, last],
             "offset": buffer.offset,
             "size": buffer.size,

@@ -108,7 +108,7 @@ function memorySection(section) {
     {
       title: "First value",
       class: "wrap",
-      cell: (buffer) => span("mono faint", buffer.place && nodeAt(buffer.place).shape),
+      cell: (buffer) => span("mono faint", buffer.shape),
     },
   ];
 
