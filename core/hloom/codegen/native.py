@@ -20,6 +20,9 @@ from hloom.errors import HloomError, suggestion
 T = TypeVar("T")
 Key = TypeVarTuple("Key")
 
+FULLY = "inlinehint"
+"""The attribute of a function that goes through LLVM's middle end even at level 1."""
+
 # A child would wait for ever for a lock that another of its parent's threads held.
 _lock = llvm.ffi.lib._lock._lock
 os.register_at_fork(
@@ -76,8 +79,8 @@ def compile_object(
     """Compile IR. Level 1 skips LLVM's middle end, which adds little to our builder's output."""
     if options:
         return _compile_in_child(str(code), target, opt_level, options)
-    machine = target.machine(opt=2 if opt_level == 1 else opt_level)
-    with llvm.create_context() as context, llvm.parse_assembly(str(code), context) as module:
+    text, machine = str(code), target.machine(opt=2 if opt_level == 1 else opt_level)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
         builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(opt_level))
@@ -86,10 +89,20 @@ def compile_object(
         else:
             passes = llvm.create_new_module_pass_manager()
             passes.add_sroa_pass()
-        passes.run(module, builder)
-        llvm.NewPassManager._dispose(passes)  # Its own `close` calls another base's, a no-op.
-        passes.detach()
+            passes.add_always_inliner_pass()
+            passes.add_global_dead_code_eliminate_pass()
+        _run(passes, module, builder)
+        for function in module.functions if opt_level == 1 and FULLY in text else ():
+            if FULLY.encode() in b" ".join(function.attributes):
+                builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+                _run(builder.getFunctionPassManager(), function, builder)
         return bytes(machine.emit_object(module))
+
+
+def _run(passes: Any, unit: Any, builder: Any) -> None:
+    passes.run(unit, builder)
+    llvm.NewPassManager._dispose(passes)  # Its own `close` calls another base's, a no-op.
+    passes.detach()
 
 
 class Library:

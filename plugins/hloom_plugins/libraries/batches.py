@@ -73,8 +73,8 @@ def _syevd(a: _Array, q: _Array, values: _Array, info: _Array, *, mode: str, upl
     n = a.shape.dims[-1]
     floats = 2 * n * n + _BLOCK * n
     reals = _work(values, floats) if a.shape.dtype.is_complex else ()
-    workspaces = *_work(a, floats), *reals, *_work(info, 5 * n + 3)
-    return a, q, (mode, uplo, n, q, n, values, *workspaces, info)
+    work: list[_Argument] = [*_work(a, floats), *reals, *_work(info, 5 * n + 3)]
+    return a, q, (mode, uplo, n, q, n, values, *work, info)
 
 
 def _trsm(

@@ -15,12 +15,12 @@ from hloom.codegen.values import POINTER, Value
 from hloom.hlo import DType
 from hloom_plugins.backends.cpu.machine import Machine
 from hloom_plugins.backends.cpu.program import Program
+from hloom_plugins.backends.cpu.schedule import Layout, Schedule
 
 
 class ProfiledProgram(Program):
     def __init__(self, code: Code, machine: Machine, plan: runtime.Plan, *, flush: bool) -> None:
         self._numbers = {step: number for number, step in enumerate(runtime.walk(plan.steps))}
-        self._preparations = {x.run: x for x in self._numbers if isinstance(x, runtime.Prepare)}
         self._counters = code.data(16 * len(self._numbers))  # Runs and nanoseconds, in pairs.
         with code.function("counters", [], POINTER, exported=True) as k:
             k.finish(k.address_of(self._counters))
@@ -45,18 +45,31 @@ class ProfiledProgram(Program):
 
         return take_profile
 
-    def _emit_run(self, k: Kernel, run: runtime.Run, *, preparing: bool = False) -> None:
-        step = self._preparations.get(run) if preparing else run  # Constants take none of a call.
-        with self._timing(k, step) if step else contextlib.nullcontext():
-            super()._emit_run(k, run, preparing=preparing)
+    def _schedule(self, k: Kernel, layout: Layout) -> Schedule:
+        return _TimedSchedule(k, layout, self._numbers, self._counters)
 
-    def _emit_copy(self, k: Kernel, copy: runtime.Copy) -> None:
-        with self._timing(k, copy):
-            super()._emit_copy(k, copy)
+
+class _TimedSchedule(Schedule):
+    _inlines_loops = False
+
+    def __init__(
+        self, k: Kernel, layout: Layout, numbers: dict[runtime.Step, int], counters: str
+    ) -> None:
+        super().__init__(k, layout)
+        self._numbers, self._counters = numbers, Buffer(k.address_of(counters), INDEX)
+        self._preparations = {x.run: x for x in numbers if isinstance(x, runtime.Prepare)}
+
+    def emit_run(self, run: runtime.Run, *, preparing: bool = False) -> None:
+        with self._timing(self._preparations[run] if preparing else run):
+            super().emit_run(run, preparing=preparing)
+
+    def _emit_copy(self, copy: runtime.Copy) -> None:
+        with self._timing(copy):
+            super()._emit_copy(copy)
 
     @contextlib.contextmanager
-    def _timing(self, k: Kernel, step: runtime.Step) -> Iterator[None]:
-        counters, first = Buffer(k.address_of(self._counters), INDEX), 2 * self._numbers[step]
+    def _timing(self, step: runtime.Step) -> Iterator[None]:
+        k, counters, first = self._k, self._counters, 2 * self._numbers[step]
         start = k.call("nanoseconds", result=INDEX)
         yield
         counters[first + 1] += k.call("nanoseconds", result=INDEX) - start

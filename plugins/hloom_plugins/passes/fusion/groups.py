@@ -72,6 +72,11 @@ class Group:
             return inst not in accesses.guarded and accesses.is_parallel(rows, work)
         return True
 
+    @property
+    def has_short_rows(self) -> bool:
+        """Whether reductions keep its loops from running over more than a few elements at once."""
+        return bool(self.accesses.inner) and has_short_rows(self.accesses.shape, self._profile)
+
     def can_store(self, inst: hlo.Instruction) -> bool:
         """Whether this kernel would compute each element of `inst` once, and so can return it."""
         return (
@@ -93,3 +98,8 @@ class Group:
             for position in self.accesses.positions[inst]
             for read in indexing.reads(inst, position)
         )
+
+
+def has_short_rows(shape: hlo.Shape, profile: Profile) -> bool:
+    extents = [shape.dims[d] for d in shape.layout if shape.dims[d] > 1]
+    return len(extents) > 1 and extents[0] <= profile.short_row

@@ -20,6 +20,8 @@ class Profile(NamedTuple):
     store: float
     launch: float
     unrepeatable: float
+    short_row: int = 0
+    """The longest row that leaves most of a vector's lanes idle."""
 
     def is_product(self, inst: hlo.Instruction) -> bool:
         """A product call comes here as the `get-tuple-element` of its result."""
@@ -27,5 +29,7 @@ class Profile(NamedTuple):
         return is_tiled or inst.opcode == "get-tuple-element"
 
 
-CPU = Profile(Accesses, tiles_products=True, load=4, store=6, launch=60, unrepeatable=1e6)
+CPU = Profile(
+    Accesses, tiles_products=True, load=4, store=6, launch=60, unrepeatable=1e6, short_row=6
+)
 GPU = Profile(TeamAccesses, tiles_products=False, load=16, store=32, launch=3e7, unrepeatable=1e18)
