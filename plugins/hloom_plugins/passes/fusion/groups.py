@@ -10,6 +10,7 @@ from hloom_plugins.passes.fusion.profiles import Profile
 _UPDATE_OPERAND = {"dynamic-update-slice": 1, "scatter": 2}
 _MOST_POSITIONS = 32
 _SHORT_REDUCTION = 16
+_MANY_ROWS = 16
 
 
 class Group:
@@ -66,16 +67,13 @@ class Group:
         if self.product or self.root.opcode == "scatter":  # These have loops of their own.
             return not reduces and accesses.stage_dims(inst) is None
         if reduces:
+            if self._has_short_rows and max(map(trips, positions)) < accesses.shape.size:
+                return False  # On its own, it takes a row in each lane, and so do these loops.
             rows, work = min(map(trips, positions)), max(x.shape.size for x in inst.operands)
             if rows > accesses.shape.size and work >= _SHORT_REDUCTION * inst.shape.size:
                 rows = 1  # Inside another reduction, it would lose its own loops to share out.
             return inst not in accesses.guarded and accesses.is_parallel(rows, work)
         return True
-
-    @property
-    def has_short_rows(self) -> bool:
-        """Whether reductions keep its loops from running over more than a few elements at once."""
-        return bool(self.accesses.inner) and has_short_rows(self.accesses.shape, self._profile)
 
     def can_store(self, inst: hlo.Instruction) -> bool:
         """Whether this kernel would compute each element of `inst` once, and so can return it."""
@@ -92,14 +90,15 @@ class Group:
             return inst.shape.size
         return self.accesses.evaluations(inst)
 
+    @property
+    def _has_short_rows(self) -> bool:
+        shape = self.accesses.shape
+        row = next((shape.dims[d] for d in shape.layout if shape.dims[d] > 1), 1)
+        return row <= self._profile.short_row and shape.size >= row * _MANY_ROWS
+
     def _is_strided_view(self, inst: hlo.Instruction) -> bool:
         return inst.opcode in indexing.VIEWS - {"broadcast", "copy", "reverse"} and all(
             indexing.memory_offset(read.operand.shape, read.position).is_affine
             for position in self.accesses.positions[inst]
             for read in indexing.reads(inst, position)
         )
-
-
-def has_short_rows(shape: hlo.Shape, profile: Profile) -> bool:
-    extents = [shape.dims[d] for d in shape.layout if shape.dims[d] > 1]
-    return len(extents) > 1 and extents[0] <= profile.short_row

@@ -7,11 +7,10 @@ from collections.abc import Hashable
 import hloom
 from hloom import hlo
 from hloom.codegen import indexing
-from hloom_plugins.passes.fusion.groups import Group, has_short_rows
+from hloom_plugins.passes.fusion.groups import Group
 from hloom_plugins.passes.fusion.profiles import Profile
 
 _COSTLY = 16  # Simple operations.
-_LONG_CHAIN = 96
 _MOST_COPIES = 8
 _MOST_SOURCES = 4
 _LARGE = 4096  # Elements. Reading fewer a second time costs next to nothing.
@@ -36,8 +35,6 @@ class Planner:
         self._homes: dict[hlo.Instruction, list[Group]] = {}
         self._cost: dict[hlo.Instruction, float] = {}
         """For each fusible instruction, a guess at one element with the producers fused to it."""
-        self._chain: dict[hlo.Instruction, float] = {}
-        """The cost of the longest chain of elementwise ops that ends in each instruction."""
         self._follows_product: set[hlo.Instruction] = set()
         self._sources: dict[hlo.Instruction, list[hlo.Instruction]] = {}
         """A few of the large, shared values that each fusible instruction is computed from."""
@@ -63,10 +60,6 @@ class Planner:
 
     def _estimate(self, inst: hlo.Instruction) -> None:
         cost = 0.0 if inst.opcode in _FREE_OPS else 1 if inst.opcode in _CHEAP_OPS else _COSTLY
-        if inst.is_elementwise:
-            self._chain[inst] = cost + max(
-                (self._chain.get(x, 0) for x in inst.operands), default=0
-            )
         keeps_order = inst.is_elementwise or inst.opcode in indexing.REARRANGEMENTS
         for x in dict.fromkeys(inst.operands):
             is_repeatable = x in self._cost and self._cost[x] < self._profile.unrepeatable
@@ -146,14 +139,8 @@ class Planner:
             (len(group.members) < self._flags.fusion_size_limit or _is_splat(inst))
             and not (is_update or inst.shape.is_tuple)
             and group.admits(inst)
-            and not (self._wants_whole_vectors(inst) and group.has_short_rows)
             and not (inst is group.update and self._depends_on(inst, group.root.operands[0]))
         )
-
-    def _wants_whole_vectors(self, inst: hlo.Instruction) -> bool:
-        """A long computation on an array of short rows is quicker in one flat loop."""
-        is_long = self._chain.get(inst, 0) >= _LONG_CHAIN
-        return is_long and inst.shape.rank > 1 and has_short_rows(inst.shape, self._profile)
 
     def _depends_on(self, update: hlo.Instruction, target: hlo.Instruction) -> bool:
         """Whether fusing an update might make it read the array that it is written into."""

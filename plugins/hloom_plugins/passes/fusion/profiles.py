@@ -21,7 +21,7 @@ class Profile(NamedTuple):
     launch: float
     unrepeatable: float
     short_row: int = 0
-    """The longest row that leaves most of a vector's lanes idle."""
+    """The longest row that is too little work to be taken on its own."""
 
     def is_product(self, inst: hlo.Instruction) -> bool:
         """A product call comes here as the `get-tuple-element` of its result."""
@@ -30,6 +30,6 @@ class Profile(NamedTuple):
 
 
 CPU = Profile(
-    Accesses, tiles_products=True, load=4, store=6, launch=60, unrepeatable=1e6, short_row=6
+    Accesses, tiles_products=True, load=4, store=6, launch=60, unrepeatable=1e6, short_row=15
 )
 GPU = Profile(TeamAccesses, tiles_products=False, load=16, store=32, launch=3e7, unrepeatable=1e18)
