@@ -13,7 +13,8 @@ from hloom.codegen import native
 
 MOST_THREADS = 256
 LINE_BYTES = 64
-_TASK_CYCLES = 12_000  # Handing a task to another thread costs a tenth of this.
+_THREAD_CYCLES = 20_000  # Less work does not pay for moving its data to another core.
+_TASK_CYCLES = 60_000  # Shorter tasks would change hands, and caches, from one call to the next.
 _TASKS_PER_THREAD = 8  # Enough for a thread that is ahead to relieve one that is behind.
 
 # LLVM switches off, with each feature, all those that build on it.
@@ -69,13 +70,18 @@ class Machine:
 
     def tasks(self, cycles: float) -> int:
         """How many tasks to divide so much work into."""
-        wanted = min(int(cycles // _TASK_CYCLES), self.threads * _TASKS_PER_THREAD)
-        if self.threads == 1 or wanted < 2:
-            return 1
-        return wanted if wanted < self.threads else wanted - wanted % self.threads
+        threads = self.threads_for(cycles)
+        return threads * min(self.tasks_each(cycles), _TASKS_PER_THREAD) if threads > 1 else 1
+
+    def threads_for(self, cycles: float) -> int:
+        return max(min(int(cycles // _THREAD_CYCLES), self.threads), 1)
+
+    def tasks_each(self, cycles: float) -> int:
+        """The most tasks for each thread that so much work is worth."""
+        return max(int(cycles / self.threads // _TASK_CYCLES), 1)
 
     def elapsed(self, tasks: int, cycles_each: float) -> float:
-        threads = min(self.tasks(tasks * cycles_each), self.threads)
+        threads = self.threads_for(tasks * cycles_each)
         # Threads never run quite evenly, so the last task costs a part of its time again.
         return cycles_each * (tasks if threads == 1 else -(-tasks // threads) + 0.15)
 

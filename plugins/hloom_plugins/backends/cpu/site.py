@@ -104,13 +104,12 @@ class Site:
     def launch(self, tasks: int, *, cycles: float = 1e9, prepares: bool = False) -> Iterator[Frame]:
         """Emit a function that is called once for each task, after the earlier launches end.
 
-        If all of it takes few `cycles`, one thread runs every task.
+        The `cycles` that all of them add up to decide how many threads take part.
         """
-        threads = min(
-            self.machine.threads, self.machine.tasks(cycles * self.machine.threads), tasks
-        )
+        threads = min(self.machine.threads_for(cycles), tasks)
         # Claiming a task takes time, so very many are claimed in runs.
-        runs = min(tasks, _MOST_TASKS_PER_THREAD * threads if threads > 1 else 1)
+        each = min(self.machine.tasks_each(cycles), _MOST_TASKS_PER_THREAD)
+        runs = min(tasks, each * threads if threads > 1 else 1)
         with self.code.function(f"kernel_{self.name}", KERNEL_PARAMETERS) as k:
             run = k.bind(k.arguments[2], 0, runs - 1)
             with k.loop(*share(run, runs, tasks)) as task:

@@ -64,6 +64,8 @@ class Blocking:
     column_blocks: int
     depth_limit: int
     cycles: float
+    work: float
+    """The cycles of all threads together."""
 
     @property
     def batches(self) -> int:
@@ -181,8 +183,9 @@ def choose_blocking(machine: Machine, contraction: Contraction, *, constant_b: b
         resumed = (ceil_div(depth, limit) - 1) * (_CALL_CYCLES + tile.size / tile.lanes * 2)
         task = height * width * (tile_cycles + resumed) + height * taps * 10
         task += (a_bytes / max(taps, 1) ** 0.5 + b_bytes) / _FETCHED_BYTES_PER_CYCLE + _TASK_CYCLES
-        cycles = machine.elapsed(batch * row_blocks * column_blocks, task)
-        return Blocking(contraction, tile, run, b_stride, row_blocks, column_blocks, limit, cycles)
+        tasks = batch * row_blocks * column_blocks
+        costs = machine.elapsed(tasks, task), tasks * task
+        return Blocking(contraction, tile, run, b_stride, row_blocks, column_blocks, limit, *costs)
 
     options = (blocking(r, c) for r in block_counts(tiles) for c in block_counts(panels))
     return min(filter(None, options), key=lambda option: option.cycles)

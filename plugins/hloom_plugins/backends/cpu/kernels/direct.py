@@ -48,7 +48,7 @@ def _launch(site: Site, epilogue: Epilogue, blocking: Blocking, b: feeds.Panels)
     grid = (blocking.batches, blocking.row_blocks, blocking.column_blocks)
     unroll = unroll_for(blocking.block_run, blocking.run_length)
 
-    with site.launch(math.prod(grid), cycles=blocking.cycles) as frame:
+    with site.launch(math.prod(grid), cycles=blocking.work) as frame:
         k, elements = frame.k, frame.elements(epilogue.accesses)
         batch, row_block, column_block = unflatten(frame.task, grid)
         tiles = share(row_block, blocking.row_blocks, blocking.tiles)

@@ -119,7 +119,8 @@ def generate(side: int, site: Site, epilogue: Epilogue) -> None:
     else:
         filters = site.reserve("panel", tile.dtype, panel_size)
 
-    with site.launch(row_blocks * column_blocks, cycles=cost.cycles) as frame:
+    work = cost.cycles * site.machine.threads
+    with site.launch(row_blocks * column_blocks, cycles=work) as frame:
         k, (row_block, column_block) = frame.k, divmod(frame.task, column_blocks)
         first_tile, end_tile = share(row_block, row_blocks, tiles)
         first = first_tile * tile.rows
