@@ -89,7 +89,8 @@ def main():
         if weight.ndim == 1:  # Biases of exactly 0 and gains of 1 could be optimized away.
             weight.assign_add(random.uniform(0, 0.1, weight.shape).astype(np.float32))
     print(
-        "| Batch | TensorFlow ms | TensorFlow with XLA ms | hloom from JAX ms | hloom ms | vs TensorFlow | vs from JAX |"
+        "| Batch | TensorFlow ms | TensorFlow with XLA ms | hloom from JAX ms | hloom ms "
+        "| vs TensorFlow | vs from JAX |"
     )
     print("| ---: " * 7 + "|")
     for batch in batches:

@@ -16,9 +16,9 @@ class Judge:
     """Runs a graph in TensorFlow and on the `cpu` back end, and compares."""
 
     def __init__(self, folder):
-        import tensorflow
+        import tensorflow as tf
 
-        self.tf, self.path = tensorflow, folder / "graph.pb"
+        self.tf, self.path = tf, folder / "graph.pb"
 
     def load(self, graph_def, **options):
         self.path.write_bytes(graph_def.SerializeToString())

@@ -1,5 +1,7 @@
 """Each case builds many uses of a few ops, on the arrays that are its parameters' defaults."""
 
+# ruff: noqa: B008
+
 import inspect
 import itertools
 
