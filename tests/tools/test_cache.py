@@ -75,6 +75,15 @@ def test_a_reused_program_is_like_a_fresh_one():
         reused(X[:2])
 
 
+def test_custom_calls_are_bound_again_in_another_process():
+    code = """
+import numpy, hloom
+hloom.IMPORTED_AT_NS += 10**10
+program = hloom.compile(hloom.parse("main { x = f32[1,1] parameter(0)  y = cholesky(x) }"))
+print(program.is_reused, program(numpy.float32([[9]])))"""
+    assert [python(code).stdout for _ in range(2)] == ["False [[3.]]\n", "True [[3.]]\n"]
+
+
 def test_layouts_and_folded_and_packed_constants_survive():
     rng = np.random.default_rng(0)
     x, kept = rng.standard_normal((2, 70, 70), np.float32)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import itertools
 import sys
 import warnings
 from typing import Any
@@ -39,6 +40,13 @@ class _Group(click.Group):
 
                 traceback.print_exception(error)
             raise
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        # Finding a subcommand loads the plugins, so its own `-p no:NAME` must count by then.
+        given = (name for option, name in itertools.pairwise(args) if option in ("-p", "--plugin"))
+        switches = [name for name in given if name.startswith("no:")]
+        ctx.meta[EARLY_PLUGINS] = (*ctx.meta.get(EARLY_PLUGINS, ()), *switches)
+        return super().resolve_command(ctx, args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self._all_commands(ctx))

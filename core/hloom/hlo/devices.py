@@ -64,7 +64,7 @@ class Devices(NamedTuple):
                 f"{inst.name}: replica_groups must list each of the module's {count} {noun} once"
             )
         if _spans_partitions(inst):
-            ranks = [tuple(copy[i] for copy in copies for i in group) for group in groups]
+            ranks = [tuple(copy[i] for i in group for copy in copies) for group in groups]
         else:
             ranks = [tuple(copy[i] for i in group) for copy in copies for group in groups]
         for size in set(map(len, ranks)):

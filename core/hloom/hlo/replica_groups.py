@@ -16,13 +16,13 @@ from collections.abc import Iterable, Sequence
 MOST_DEVICES = 1 << 20
 
 _NUMBERS = r"[0-9]{1,9}(?:,[0-9]{1,9})*"
-_LISTED = re.compile(rf"\{{(?:\{{{_NUMBERS}\}}(?:,\{{{_NUMBERS}\}})*)?\}}")
-_IOTA = re.compile(rf"\[({_NUMBERS})\](?:T\(({_NUMBERS})\))?")
-_CUT = re.compile(r"\[([0-9]{1,9}),([0-9]{1,9})\]<=(.*)")
+_LISTED = rf"\{{(?:\{{{_NUMBERS}\}}(?:,\{{{_NUMBERS}\}})*)?\}}"
+_IOTA = rf"\[({_NUMBERS})\](?:T\(({_NUMBERS})\))?"
+_CUT = r"\[([0-9]{1,9}),([0-9]{1,9})\]<=(.*)"
 _NAME = r"""(?:'[^']*'|"[^"]*"|[\w.-]+)"""
 _SIZED_AXIS = rf"({_NAME})=([0-9]{{1,9}})"
 _AXIS_PART = rf"({_NAME})(?::\(([0-9]{{1,9}})\)([0-9]{{1,9}}))?"
-_MESH = re.compile(
+_MESH = (
     rf"mesh\[(?P<axes>(?:{_SIZED_AXIS},)*+{_SIZED_AXIS})\](?:,device_ids=\((?P<ids>[^{{]*)\))?"
     rf"\{{(?P<parts>(?:(?:{_AXIS_PART},)*+{_AXIS_PART})?)\}}"
 )
@@ -47,12 +47,12 @@ class Groups(tuple[tuple[int, ...], ...]):
 def read(spelling: str) -> Groups:
     """Raise `ValueError` unless this is one of the spellings."""
     text = "".join(spelling.split())
-    if _LISTED.fullmatch(text):
+    if re.fullmatch(_LISTED, text):
         return Groups(map(_numbers, re.findall(_NUMBERS, text)))
-    if cut := _CUT.fullmatch(text):
+    if cut := re.fullmatch(_CUT, text):
         devices, size = _iota(cut[3]), int(cut[2])
         _require(len(devices) == int(cut[1]) * size)
-    elif mesh := _MESH.fullmatch(text):
+    elif mesh := re.fullmatch(_MESH, text):
         devices, size = _along_axes(mesh["axes"], mesh["ids"], mesh["parts"])
     else:
         raise ValueError(spelling)
@@ -90,7 +90,7 @@ def _along_axes(axes: str, ids: str | None, parts: str) -> tuple[list[int], int]
 
 
 def _iota(text: str) -> list[int]:
-    if not (iota := _IOTA.fullmatch(text)):
+    if not (iota := re.fullmatch(_IOTA, text)):
         raise ValueError(text)
     dims = _numbers(iota[1])
     _require(len(dims) <= 64 and 0 < math.prod(dims) <= MOST_DEVICES)

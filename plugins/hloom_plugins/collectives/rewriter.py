@@ -38,7 +38,7 @@ def rewrite(module: hlo.Module, start_timeout: int) -> None:
 
     begin = calls.make(
         calls.Kind.BEGIN,
-        hlo.Shape.tuple_of([]),
+        hlo.Shape(hlo.DType.TOKEN),
         program=module.name,
         digest=hlo.structure_key(module.entry).hex()[:16],
         devices=devices,

@@ -8,7 +8,8 @@ from hloom_plugins.passes.op_expander import EXPANSIONS
 def remedy(inst: hlo.Instruction) -> str:
     """An ending for the error message, or nothing."""
     if inst.opcode == "custom-call":
-        return ""
+        is_unpartitioned = inst.attr("custom_call_target").startswith(("xla.sdy.", "SPMD"))
+        return "; use a dump from after XLA's partitioning" if is_unpartitioned else ""
     if inst.opcode == "map":
         return "; the pass 'op-expander' replaces a map whose computation is elementwise"
     if inst.opcode in LIBRARY_OPS:

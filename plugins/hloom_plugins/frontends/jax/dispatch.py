@@ -82,7 +82,7 @@ def _donations(ctx: mlir.LoweringRuleContext, operands: Sequence[Any]) -> dict[i
             function = operand.owner.owner.attributes
             notes = function["arg_attrs"][operand.arg_number] if "arg_attrs" in function else {}
             if "tf.aliasing_output" in notes:
-                result = notes["tf.aliasing_output"].value
+                result = notes["tf.aliasing_output"].value - len(ctx.tokens_in)  # Those come first.
                 given, taken = ctx.avals_in[number], ctx.avals_out[result : result + 1]
                 if [(x.shape, x.dtype) for x in taken] == [(given.shape, given.dtype)]:
                     pairs[result] = number
