@@ -12,7 +12,20 @@ rules = hloom.Rules()
 
 @hloom.hookimpl
 def hloom_add_passes(passes):
-    for function in commute, swallow, rebuild, drop, widen, stall, fold, choke, crash, spin, loop:
+    for function in (
+        commute,
+        swallow,
+        rebuild,
+        drop,
+        widen,
+        stall,
+        fold,
+        choke,
+        crash,
+        spin,
+        loop,
+        shorten,
+    ):
         passes.add(function.__name__, function)
     passes.add("rules", lambda module: rules.apply(module))
 
@@ -79,6 +92,14 @@ def stall(module):
     for inst in every(module, "add"):
         if inst.dtype.is_integer:
             inst.replace_with(inst.operands[0])
+
+
+def shorten(module):
+    """Takes a trip off each loop."""
+    for inst in every(module, "while"):
+        for limit in inst.attr("condition").post_order():
+            if limit.opcode == "constant":
+                limit.set_attrs(literal=limit.attr("literal") - 1)
 
 
 def fold(module):

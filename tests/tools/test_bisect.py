@@ -107,6 +107,31 @@ def test_the_back_end_and_its_kernel_are_blamed_when_the_passes_are_innocent(fau
     replay(output, "--interpret", exit_code=0)
 
 
+def test_a_kernel_whose_error_does_not_reach_the_results_is_passed_over(faulty):
+    Path("two.hlo").write_text("""ENTRY main {
+      x = f32[9] parameter(0)
+      harmless = f32[9] tanh(x)
+      nothing = f32[9] subtract(harmless, harmless)
+      same = f32[9] add(x, nothing)
+      ROOT harmful = f32[9] tanh(same)
+    }""")
+    output = faulty("bisect", "two.hlo", "--backend=sloppy", "--passes=dce", exit_code=1)
+    assert "\n  harmful = " in output
+
+
+def test_a_module_that_magnifies_rounding_gets_a_warning(faulty):
+    Path("wild.hlo").write_text("""ENTRY main {
+      x = f32[64] parameter(0)
+      big = f32[] constant(1e6)
+      spread = f32[64] broadcast(big), dimensions={}
+      far = f32[64] multiply(x, spread)
+      wave = f32[64] cosine(far)
+      ROOT t = f32[64] tanh(wave)
+    }""")
+    assert "mere rounding" in faulty("bisect", "wild.hlo", "--backend=sloppy", exit_code=1)
+    assert "mere rounding" not in faulty("bisect", "mixed.hlo", "--backend=sloppy", exit_code=1)
+
+
 def test_the_cpus_flushed_denormals_are_its_own_doing(cli):
     Path("tiny.hlo").write_text("""ENTRY main {
       x = f32[4] parameter(0)

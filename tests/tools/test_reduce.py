@@ -26,6 +26,14 @@ def test_a_failure_is_lifted_out_of_a_loop(faulty, replay):
     assert "results differ" in replay(output)
 
 
+def test_a_loop_that_is_needed_loses_its_other_state(faulty, replay):
+    output = faulty("reduce", "loop.hlo", "--passes=shorten", "--backend=interpreter")
+    (loop,) = (x for x in hloom.load("loop.reduced.hlo").post_order() if x.opcode == "while")
+    assert len(loop.shape.elements) == 1
+    assert "sine" not in opcodes("loop.reduced.hlo")
+    replay(output)
+
+
 def test_a_back_ends_wrong_values_shrink(faulty, replay):
     output = faulty("reduce", "mixed.hlo", "--backend=sloppy")
     assert opcodes("mixed.reduced.hlo") == ["tanh"]

@@ -54,6 +54,8 @@ def bisect(
         click.echo("The passes are innocent: their result is right on the interpreter.")
         click.echo(f"It is {backend} that {fault}:\n  {finding.problem}")
         lines = verdict.blame_kernel(lab, finding)
+    if finding.kind == WRONG_VALUES:
+        lines += verdict.sensitivity(lab)
     for line in lines:
         click.echo(line)
     click.echo(f"To replay it{note}:\n  {cli.command_line('run', file, *replay)}")

@@ -6,7 +6,10 @@ import contextlib
 import copy
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
 
 import hloom
 from hloom import evaluator, hlo
@@ -76,7 +79,7 @@ def blame_kernel(lab: Lab, finding: Finding) -> list[str]:
     lines, failure = lab.attempt(functools.partial(_first_wrong_kernel, lab))
     if lines or failure:
         return _shortened(lines or [])
-    return ["Each kernel is right alone, so suspect the buffer plan, or rounding that adds up."]
+    return ["No kernel alone spoils the results: suspect the buffer plan, or rounding that grows."]
 
 
 def _first_wrong_kernel(lab: Lab, enter: Enter) -> list[str]:
@@ -90,16 +93,50 @@ def _first_wrong_kernel(lab: Lab, enter: Enter) -> list[str]:
         # A call's scratch, which nothing reads, may hold anything.
         parts = [user for user in inst.users if user.opcode == "get-tuple-element"]
         fixed = hlo.post_order(filter(is_fixed, inst.operands), lambda x: x.operands)
-        alone = case.part([inst, *parts, *fixed], parts or [inst])
+        outputs = parts or [inst]
+        alone = case.part([inst, *parts, *fixed], outputs)
         expected = hloom.evaluate(alone.module, *alone.arguments)
         plugins = session.plugins
         program = backend.compile(
             hloom.Compilation(alone.module, session.flags, plugins.hooks, plugins.custom_calls)
         )
         results = program(*copy.deepcopy(alone.arguments))
-        if problem := evaluator.mismatch(results, expected, tolerance=lab.tolerance):
+        problem = evaluator.mismatch(results, expected, tolerance=lab.tolerance)
+        computed = dict(zip(outputs, results if outputs[1:] else [results], strict=True))
+        if problem and _spoils_results(lab, case, computed):
             return [f"The first kernel that is wrong alone: {problem}", *_kernel_lines(inst)]
     return []
+
+
+def _spoils_results(lab: Lab, case: Case, computed: Mapping[hlo.Instruction, Any]) -> bool:
+    """Sums that cancel differ by mere rounding, which seldom reaches the module's results."""
+    entry = case.module.entry
+    rest = case.part([x for x in entry.instructions if x not in computed], [entry.root])
+    inputs = (entry[parameter.name] for parameter in rest.module.entry.parameters)
+    results = hloom.evaluate(rest.module, *(computed.get(x, case.values[x]) for x in inputs))
+    return evaluator.mismatch(results, lab.reference[0], tolerance=lab.tolerance) is not None
+
+
+def sensitivity(lab: Lab) -> list[str]:
+    """Warn if the module magnifies rounding so much that no pass or kernel need be at fault."""
+
+    def nudged(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(nudged, value))
+        if value is None or value.dtype not in (np.float32, np.float64):
+            return value
+        return np.asarray(value * (1 + np.finfo(value.dtype).eps))
+
+    def job(_: Enter) -> None:
+        lab.compare(hloom.evaluate(lab.case.module, *map(nudged, lab.case.arguments)))
+
+    _, finding = lab.attempt(job)
+    if finding is None or finding.kind != WRONG_VALUES:
+        return []
+    return [
+        "This may be mere rounding: changing the inputs' last bits also fails the check.",
+        f"  {finding.problem}",
+    ]
 
 
 def _kernel_lines(inst: hlo.Instruction) -> Iterator[str]:

@@ -40,7 +40,7 @@ def reduce(
     """Shrink a failing module to a few instructions that fail alike."""
     from hloom_plugins.tools.diagnosis.cases import Case
     from hloom_plugins.tools.diagnosis.lab import Lab
-    from hloom_plugins.tools.reduce import cuts, rewrites, search, sizes
+    from hloom_plugins.tools.reduce import cuts, loops, rewrites, search, sizes
     from hloom_plugins.tools.reduce.failure import Failure
 
     require_one_rank()
@@ -61,6 +61,7 @@ def reduce(
         cuts.drop_instructions,
         cuts.drop_results,
         rewrites.open_calls,
+        loops.drop_state,
         functools.partial(rewrites.tidy, session),
         cuts.free_constants,
         rewrites.bypass_instructions,

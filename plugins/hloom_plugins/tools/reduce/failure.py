@@ -39,12 +39,13 @@ class Failure:
         self.culprit = lab.check_passes() if self.needs_running else None
         """The first pass that spoils the module, unless the back end is at fault."""
         self._keys = self._key(finding), self._key(self.culprit)
-        # A smaller module that takes much longer has lost the end of a loop.
-        patience = min(lab.timeout, 0.5 + 5 * lab.reference[1]) if self.needs_running else None
-        self._lab = attrs.evolve(lab, patience=patience)
+        self._lab = lab
 
     def is_shown_by(self, case: Case) -> bool:
-        lab = attrs.evolve(self._lab, case=case)
+        # A smaller module that takes much longer than the last has lost the end of a loop.
+        loops = self.needs_running and any(x.opcode == "while" for x in case.module.post_order())
+        patience = 0.25 + 3 * self._lab.reference[1] if loops else None
+        lab = attrs.evolve(self._lab, case=case, patience=patience)
         try:
             # The cheaper test first: the passes alone, if they are at fault.
             if self.culprit and self._key(lab.check_passes()) != self._keys[1]:
@@ -56,7 +57,7 @@ class Failure:
                 return False
         except hloom.HloomError:  # The interpreter cannot judge it.
             return False
-        self.finding = finding
+        self.finding, self._lab = finding, lab
         return True
 
     def _key(self, finding: Finding | None) -> object:

@@ -25,7 +25,7 @@ def open_calls(case: Case) -> list[Proposal]:
             proposals.append(functools.partial(_as_entry, case, callee, operands))
     for place, inst in enumerate(case.module.post_order()):
         for number, _ in enumerate(_bodies(inst)):
-            proposals.append(_edited(case, place, functools.partial(_open, number)))
+            proposals.append(edited(case, place, functools.partial(_open, number)))
     return proposals
 
 
@@ -37,7 +37,7 @@ def bypass_instructions(case: Case) -> list[Proposal]:
         edits: list[Edit] = [functools.partial(_bypass, i) for i in alike.values()]
         if inst.computation is not case.module.entry and inst.operands and inst.shape.is_array:
             edits += [] if is_fixed(inst) else [lambda x: x.replace_with(hlo.full_like(x, 1))]
-        proposals += (_edited(case, place, edit) for edit in edits)
+        proposals += (edited(case, place, edit) for edit in edits)
     return proposals[::-1]  # Users first, which takes whole chains at once.
 
 
@@ -88,7 +88,7 @@ def _bypass(position: int, inst: hlo.Instruction) -> None:
     inst.replace_with(inst.operands[position])
 
 
-def _edited(case: Case, place: int, edit: Edit) -> Proposal:
+def edited(case: Case, place: int, edit: Edit) -> Proposal:
     """A clone lists its instructions in the same order, so `place` finds the twin."""
 
     def propose() -> Case:

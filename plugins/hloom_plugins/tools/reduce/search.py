@@ -50,6 +50,7 @@ def _size(case: Case) -> tuple[int, ...]:
     """It falls with each step, so the search ends."""
     everything = list(case.module.post_order())
     return (
+        sum(1 + len(x.shape.elements) for x in everything if x.opcode == "while"),
         sum(x.opcode not in ("parameter", "tuple") and not is_fixed(x) for x in everything),
         len(everything),
         sum(x.shape.size for x in everything if x.opcode == "constant"),
