@@ -66,21 +66,31 @@ def test_untouched_ops_come_back_in_their_fusions_with_their_metadata(inside):
     assert sorted(x[0] for x in after - before) == ["cosine", "fusion"]
 
 
-def test_constants_keep_their_bits(inside):
-    bits = RANDOM.integers(0, 1 << 32, 20_000, np.uint32)
-    bits[:5] = 1, 0x80000000, 0x7FC00123, 0x7F7FFFFF, 0xFF800000
-    literal = f'"0x{bits.tobytes().hex()}"'
-    text = f"""func.func @main(%x: tensor<f32>) -> (tensor<20000xf32>, tensor<f32>) {{
-        %c = stablehlo.constant dense<{literal}> : tensor<20000xf32>
+@pytest.mark.parametrize("count", [9, 6000])
+@pytest.mark.parametrize("dtype", ["f32", "f64", "f16", "bf16", "i8", "ui8", "i32"])
+def test_constants_reach_the_passes_and_come_back_bit_for_bit(inside, dtype, count):
+    bits = RANDOM.integers(0, 256, count * int(dtype.lstrip("bfiu")) // 8, np.uint8)
+    bits[:16] = list(np.uint32([1, 0x80000000, 0x7FC00123, 0x7F7FFFFF]).tobytes())[: bits.size]
+    tensor = f"tensor<3x{count // 3}x{dtype}>"
+    text = f"""func.func @main(%x: tensor<f32>) -> ({tensor}, tensor<f32>) {{
+        %c = stablehlo.constant dense<"0x{bits.tobytes().hex()}"> : {tensor}
         %y = stablehlo.sine %x : tensor<f32>
-        return %c, %y : tensor<20000xf32>, tensor<f32>
+        return %c, %y : {tensor}, tensor<f32>
     }}"""
+    seen = []
+
+    def column_major(module):
+        (constant,) = (x for x in module.post_order() if x.opcode == "constant")
+        seen.append(hlo.literal_of(constant).tobytes())
+        constant.shape = constant.shape.with_layout([0, 1])
+
     device = jax.devices("cpu")[0]
-    with inside("to-cos"):
+    with inside("to-cos", column_major):
         executable = device.client.compile_and_load(text, [device])
-    constant, y = executable.execute([jax.device_put(np.float32(0), device)])
+    with jax.enable_x64():
+        constant, y = executable.execute([jax.device_put(np.float32(0), device)])
     assert y == 1
-    np.testing.assert_array_equal(np.asarray(constant).view(np.uint32), bits)
+    assert seen == [bits.tobytes()] == [np.asarray(constant).tobytes()]
 
 
 def swap_in_loop(a, b):
