@@ -1,5 +1,6 @@
 import ast
 import re
+import time
 from pathlib import Path
 
 import jax
@@ -117,6 +118,18 @@ def test_the_first_nan_is_reported_with_its_source_line():
             (jax.errors.JaxRuntimeError, ValueError), match=f"1 of 4 .*{re.escape(place)}"
         ):
             checked(np.float32([20_000, value, 20_000, 20_000])).block_until_ready()
+
+
+def test_the_cache_does_not_serve_an_earlier_source_line(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(hloom, "IMPORTED_AT_NS", time.time_ns() + 10**9)
+    for line in 7, 8:
+        module = hloom.parse(f"""ENTRY main {{
+          x = f32[4] parameter(0)
+          ROOT y = log(x), metadata={{source_file="net.py" source_line={line}}}
+        }}""")
+        with pytest.raises(hloom.HloomError, match=f"net.py:{line}"):
+            hloom.compile(module, **example("first_nan"))(np.float32([1, 2, -3, 4]))
 
 
 @pytest.mark.parametrize(

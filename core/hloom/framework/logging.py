@@ -59,9 +59,14 @@ def vlog(level: int, message: str, *arguments: object) -> None:
         logger.opt(depth=1).bind(vlog_level=level).debug(message, *arguments)
 
 
+def keep_out_of_caches() -> None:
+    """Have caches treat the running compilation as one that warned, and not store it."""
+    warnings_given.set(warnings_given.get() + 1)
+
+
 def warn(message: str) -> None:
     """Give a `RuntimeWarning`. No cache keeps a compilation that warned, so it warns each time."""
-    warnings_given.set(warnings_given.get() + 1)
+    keep_out_of_caches()
     warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 

@@ -9,6 +9,7 @@ from types import MappingProxyType
 
 import attrs
 
+from hloom.framework.logging import keep_out_of_caches
 from hloom.hlo.scanner import STRING, quote, unquote
 
 _FIELD = re.compile(rf"\b(\w++)\s*=\s*({STRING}|\{{[^{{}}]*+\}}|[\w.+-]+)")
@@ -44,6 +45,7 @@ class Metadata:
     @property
     def source_file(self) -> str:
         """The file of the innermost stack frame, or nothing where it is not known."""
+        keep_out_of_caches()  # Their keys leave out where the source is.
         if "source_file" in self.fields:
             return str(self.fields["source_file"])
         return unquote(self._row("FileNames", self._location().get("file_name_id")))
@@ -51,6 +53,7 @@ class Metadata:
     @property
     def source_line(self) -> int:
         """The line in `source_file`, or 0 where it is not known."""
+        keep_out_of_caches()
         line = self.fields.get("source_line") or self._location().get("line")
         return line if isinstance(line, int) else 0
 
