@@ -286,3 +286,16 @@ def test_structure_key(a, b, equal):
 )
 def test_is_elementwise(line, expected):
     assert parse(f"x = f32[4] parameter(0)  {line}").root.is_elementwise == expected
+
+
+def test_a_bitcast_reads_the_same_bytes_after_a_replacement_in_another_layout():
+    module = hlo.parse("""ENTRY main {
+      x = f32[2,3] parameter(0)
+      old = f32[2,3]{0,1} negate(x)
+      bytes = f32[6] bitcast(old)
+      ROOT both = tuple(bytes, old)
+    }""")
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    new = module.entry["old"].replace_with(hlo.negate(module.entry["x"]))
+    assert module.entry.root.operands[1] is new
+    assert hloom.evaluate(module, x)[0].tolist() == [0, -3, -1, -4, -2, -5]

@@ -275,7 +275,8 @@ class Instruction:
 
         A detached `new` may be built on top of this instruction, which then stays. So does a
         parameter, unless `new` has its number. Instructions that join the computation here inherit
-        the metadata unless they have their own, and take over the control dependencies.
+        the metadata unless they have their own, and take over the control dependencies. A `bitcast`
+        goes on reading the old layout, from a copy if need be.
         """
         if new is self:
             return new
@@ -285,7 +286,13 @@ class Instruction:
                 f"with {new.name}, of shape {new._shape}"
             )
         with one_rewrite(self, "replace_with"):
+            bitcasts = [x for x in self._users if x._opcode == "bitcast" and x is not new]
             self._hand_over(new)
+            if bitcasts and check_shape and new._shape != self._shape:
+                # They read bytes, so in another layout they would find other values.
+                copy = Instruction("copy", self._shape, [new], metadata=self.metadata)
+                for bitcast in bitcasts:
+                    bitcast.set_operand(0, copy)
         return new
 
     def _hand_over(self, new: Instruction) -> None:

@@ -235,7 +235,10 @@ function graphSection(section) {
       canvas.scrollTo(0, 0);
       reveal(computation.nodes.find((node) => node.box).box);
     }
-    if (computation.nodes[selected]?.box) reveal(computation.nodes[selected].box);
+    // A constant has no box of its own, so a reader's will do.
+    const reader = () => computation.nodes.find((x) => x.box && x.operands.includes(selected));
+    const box = computation.nodes[selected]?.box ?? reader()?.box;
+    if (box) reveal(box);
     paint(true);
     paintOverview();
     refill(
