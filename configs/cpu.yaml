@@ -9,6 +9,8 @@ passes:
   - all-reduce-combiner
   - collective-rewriter
   - op-expander
+  - fft-expander
+  - gamma-expander: {f64: false}
   - library-rewriter
   - complex-expander
   - pipeline: simplify

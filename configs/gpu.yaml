@@ -10,6 +10,7 @@ passes:
   - shape-checker
   - call-inliner
   - op-expander
+  - fft-expander: {longest: 2048}
   - complex-expander
   - gamma-expander
   - topk-expander

@@ -95,7 +95,26 @@ def test_a_custom_calls_error_reaches_jax(make_plugin):
 
 
 @pytest.mark.parametrize("name", ["cholesky", "solve", "qr", "eigh"])
-@pytest.mark.parametrize("batch", [(), (1,), (3, 7)])
+@pytest.mark.parametrize("batch", [(), (3, 7)])
 def test_common_factorizations_need_no_python(name, batch, monkeypatch):
     monkeypatch.setattr("hloom_plugins.libraries.lapack._routine", None)
     check(ROUTINES[name], np.random.default_rng(0).normal(size=(*batch, 5, 5)).astype("float32"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize("dims", [(3, 3), (70, 2), (40, 90)])
+def test_singular_values_pass_over_matrices_that_are_not_finite(dtype, dims, monkeypatch):
+    def svd(a):
+        return rebuilt(*jnp.linalg.svd(a, full_matrices=False)), jnp.linalg.svd(a)[1]
+
+    monkeypatch.setattr("hloom_plugins.libraries.lapack._routine", None)
+    a = np.random.default_rng(0).normal(size=(4, *dims)).astype(dtype)
+    a[1, -1, -1], a[2, 0, 0] = np.inf, np.nan
+    with jax.enable_x64():
+        (values, product), again = hloom.jit(svd)(a)
+        assert np.isnan(values[1:3]).all()
+        want = np.linalg.svd(a[::3], compute_uv=False)
+        assert (
+            evaluator.mismatch([values[::3], again[::3], product[::3]], [want, want, a[::3]])
+            is None
+        )

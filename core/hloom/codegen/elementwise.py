@@ -133,6 +133,9 @@ def _extremum(beats: Callable[[Value, Value], Value]) -> Callable[[Value, Value]
 _maximum, _minimum = _extremum(operator.gt), _extremum(operator.lt)
 
 
+_WIDE = 8  # Lanes, from which vector arithmetic beats a division for each.
+
+
 def _safe_divisor(a: Value, b: Value) -> Value:
     """Put 1 where division would trap. That gives the right result for INT_MIN / -1."""
     if b.number not in (None, 0, -1):
@@ -143,12 +146,33 @@ def _safe_divisor(a: Value, b: Value) -> Value:
     return a.kernel.select(traps, 1, b)
 
 
+def _quotient(a: Value, b: Value) -> Value:
+    """Processors do not divide vectors of integers, but f64 gives narrow ones exactly."""
+    b = _safe_divisor(a, b)
+    if a.lanes < _WIDE or a.dtype.bits > 32 or b.number is not None:
+        return a // b
+    return (a.to(DType.F64) / b.to(DType.F64)).to(a.dtype)
+
+
 def _divide(a: Value, b: Value) -> Value:
-    return a / b if a.dtype.is_float else a.kernel.select(b.equals(0), -1, a // _safe_divisor(a, b))
+    a, b = a.kernel.unify(a, b)
+    return a / b if a.dtype.is_float else a.kernel.select(b.equals(0), -1, _quotient(a, b))
 
 
 def _remainder(a: Value, b: Value) -> Value:
-    return a % b if a.dtype.is_float else a.kernel.select(b.equals(0), a, a % _safe_divisor(a, b))
+    k = a.kernel
+    a, b = k.unify(a, b)
+    if not a.dtype.is_float:
+        return a - _quotient(a, b) * b
+    if a.lanes < _WIDE or a.dtype is not DType.F32:
+        return a % b
+    # In f64, all of this is exact while the quotient has no more bits than an f32.
+    x, y = abs(a).to(DType.F64), abs(b).to(DType.F64)
+    quotient = k.intrinsic("trunc", x / y)
+    rest = k.variable(k.intrinsic("copysign", (x - quotient * y).to(a.dtype), a))
+    with k.when((~(quotient < 1 << 24) | rest.value.is_nan()).any()):
+        rest.value = a % b
+    return rest.value
 
 
 def _power(base: Value, exponent: Value) -> Value:

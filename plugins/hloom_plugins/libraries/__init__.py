@@ -61,7 +61,7 @@ def call_libraries(module: hlo.Module) -> None:
 
 def _give_results_by_columns(call: hlo.Instruction) -> None:
     """LAPACK can then work in place. JAX asks for such operands by itself."""
-    rank, leaves = call.operands[0].shape.rank, [leaf for _, leaf in call.shape.leaves()]
+    rank, leaves = max(x.shape.rank for x in call.operands), [x for _, x in call.shape.leaves()]
     layout = (rank - 2, rank - 1, *reversed(range(rank - 2)))
     wanted = [x.with_layout(layout) if x.rank == rank > 1 else x for x in leaves]
     if wanted == leaves or leaves != list(call.shape.elements or [call.shape]):

@@ -7,8 +7,9 @@ where each argument lies for the first matrix, and how far it moves for each fur
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from scipy.linalg import cython_blas, cython_lapack
@@ -17,14 +18,19 @@ from hloom import hlo, runtime
 from hloom.codegen import native
 from hloom.codegen.kernel import INDEX, Code, Kernel
 from hloom.codegen.memory import Buffer
-from hloom.codegen.values import POINTER
-from hloom_plugins.libraries.lapack import settings_of
+from hloom.codegen.values import POINTER, Value
+from hloom_plugins.libraries.lapack import BAD_MATRIX, settings_of
 
-_MOST_ARGUMENTS = 13
+_MOST_COPIES, _MOST_ARGUMENTS = 4, 15
 _BLOCK = 64  # Workspace for so many columns lets LAPACK take its blocked algorithms.
-_FUNCTION, _MATRICES, _SCRATCH_BYTES, _SOURCE, _TARGET, _COPIED_BYTES, _ARGUMENTS = range(7)
-_IN_TABLE, _IN_SCRATCH = -1, -2  # Any other base is the number of one of the call's buffers.
+
+# The table's words. A copy is (source, target, bytes), and an argument (base, offset, stride).
+_FUNCTION, _MATRICES, _SCRATCH_BYTES, _CHECKED_WORDS, _EXPONENT_MASKS = range(5)
+_COPIES = _EXPONENT_MASKS + 1
+_ARGUMENTS = _COPIES + 3 * _MOST_COPIES
 _CONSTANTS = _ARGUMENTS + 3 * _MOST_ARGUMENTS
+_IN_TABLE, _IN_SCRATCH = -1, -2  # Any other base is the number of one of the call's buffers.
+_MASKS = {4: 0x7F800000_7F800000, 8: 0x7FF00000_00000000}  # For odd and even 32-bit words.
 
 
 class _Array(NamedTuple):
@@ -32,6 +38,8 @@ class _Array(NamedTuple):
 
     number: int
     shape: hlo.Shape
+    skipped: int = 0
+    """Elements at the start of each matrix."""
 
 
 class _Scratch(NamedTuple):
@@ -39,8 +47,15 @@ class _Scratch(NamedTuple):
 
 
 _Argument = _Array | _Scratch | bytes | str | int
-_Call = tuple[_Array, _Array, Sequence[_Argument]]
-"""An operand, the result in which the routine works on its copy, and the routine's arguments."""
+
+
+class _Call(NamedTuple):
+    copies: dict[_Array, _Array]
+    """Routines work in place, so these operands are first copied to their results."""
+    arguments: Sequence[_Argument]
+    needs_finite: bool = False
+    """Whether the first operand must be finite. The last argument reports one that is not."""
+
 
 _INFO = _Scratch(4)  # Of routines that fail only on invalid arguments.
 
@@ -51,22 +66,22 @@ def _work(a: _Array, count: int) -> tuple[_Scratch, int]:
 
 def _potrf(a: _Array, factor: _Array, info: _Array, *, uplo: str) -> _Call:
     n = a.shape.dims[-1]
-    return a, factor, (uplo, n, factor, n, info)
+    return _Call({a: factor}, (uplo, n, factor, n, info))
 
 
 def _getrf(a: _Array, lu: _Array, pivots: _Array, info: _Array) -> _Call:
     m, n = a.shape.dims[-2:]
-    return a, lu, (m, n, lu, m, pivots, info)
+    return _Call({a: lu}, (m, n, lu, m, pivots, info))
 
 
 def _geqrf(a: _Array, qr: _Array, taus: _Array) -> _Call:
     m, n = a.shape.dims[-2:]
-    return a, qr, (m, n, qr, m, taus, *_work(a, _BLOCK * n), _INFO)
+    return _Call({a: qr}, (m, n, qr, m, taus, *_work(a, _BLOCK * n), _INFO))
 
 
 def _orgqr(a: _Array, taus: _Array, q: _Array) -> _Call:
     m, n = a.shape.dims[-2:]
-    return a, q, (m, n, taus.shape.dims[-1], q, m, taus, *_work(a, _BLOCK * n), _INFO)
+    return _Call({a: q}, (m, n, taus.shape.dims[-1], q, m, taus, *_work(a, _BLOCK * n), _INFO))
 
 
 def _syevd(a: _Array, q: _Array, values: _Array, info: _Array, *, mode: str, uplo: str) -> _Call:
@@ -74,53 +89,83 @@ def _syevd(a: _Array, q: _Array, values: _Array, info: _Array, *, mode: str, upl
     floats = 2 * n * n + _BLOCK * n
     reals = _work(values, floats) if a.shape.dtype.is_complex else ()
     work: list[_Argument] = [*_work(a, floats), *reals, *_work(info, 5 * n + 3)]
-    return a, q, (mode, uplo, n, q, n, values, *work, info)
+    return _Call({a: q}, (mode, uplo, n, q, n, values, *work, info))
 
 
 def _trsm(
     a: _Array, b: _Array, x: _Array, *, side: str, uplo: str, trans_x: str, diag: str
 ) -> _Call:
     (m, n), one = b.shape.dims[-2:], a.shape.dtype.numpy.type(1).tobytes()
-    return b, x, (side, uplo, trans_x, diag, m, n, one, a, a.shape.dims[-1], x, m)
+    return _Call({b: x}, (side, uplo, trans_x, diag, m, n, one, a, a.shape.dims[-1], x, m))
+
+
+def _gtsv(*arrays: _Array) -> _Call:
+    below, diagonal, above, x, info = arrays[4:]
+    (n, sides), bands = x.shape.dims[-2:], (below._replace(skipped=1), diagonal, above)
+    return _Call(dict(zip(arrays[:4], arrays[4:8], strict=True)), (n, sides, *bands, x, n, info))
+
+
+def _gesdd(
+    a: _Array, x: _Array, s: _Array, u: _Array, vt: _Array, info: _Array, *, mode: str
+) -> _Call:
+    (m, n), k = a.shape.dims[-2:], s.shape.dims[-1]
+    squares = 0 if mode == "N" else k * k
+    work: list[_Argument] = [*_work(a, 4 * squares + _BLOCK * (m + n))]
+    if a.shape.dtype.is_complex:
+        work.append(_work(s, 5 * squares + 2 * m * n + 7 * k)[0])
+    factors = s, u, m, vt, vt.shape.dims[-2]
+    return _Call({a: x}, (mode, m, n, x, m, *factors, *work, _work(info, 8 * k)[0], info), True)
 
 
 _CALLS: dict[str, Callable[..., _Call]] = {
-    each.__name__[1:]: each for each in (_potrf, _getrf, _geqrf, _orgqr, _syevd, _trsm)
+    x.__name__[1:]: x for x in (_potrf, _getrf, _geqrf, _orgqr, _syevd, _trsm, _gtsv, _gesdd)
 }
 
 
 def kernel_for(routine: str, name: str, inst: hlo.Instruction) -> tuple[int, Any] | None:
     """The native loop and its table, for a call of `name`, which is `routine` for one type."""
     shapes = [*(x.shape for x in inst.operands), *(leaf for _, leaf in inst.shape.leaves())]
-    batch = shapes[0].dims[:-2]
+    batch = inst.operands[-1 if routine == "gtsv" else 0].shape.dims[:-2]
     if routine not in _CALLS or not all(_is_for_fortran(shape, len(batch)) for shape in shapes):
         return None
-    arrays = (_Array(*pair) for pair in enumerate(shapes))
-    source, target, arguments = _CALLS[routine](*arrays, **settings_of(inst))
+    call = _CALLS[routine](*(_Array(*pair) for pair in enumerate(shapes)), **settings_of(inst))
+    return _loop(), _table(_address(name), math.prod(batch), call)
 
+
+def _table(function: int, matrices: int, call: _Call) -> ctypes.Array[ctypes.c_int64]:
     table = (ctypes.c_int64 * (_CONSTANTS + 2 * _MOST_ARGUMENTS))()
-    table[_FUNCTION], table[_MATRICES] = _address(name), math.prod(batch)
-    table[_SOURCE], table[_TARGET] = source.number, target.number
-    table[_COPIED_BYTES] = source.shape.byte_size
-    for number, argument in enumerate([*arguments, *[0] * (_MOST_ARGUMENTS - len(arguments))]):
+
+    def put(start: int, triples: Iterable[tuple[int, int, int]]) -> None:
+        for word, value in enumerate(itertools.chain(*triples), start):
+            table[word] = value
+
+    def place(number: int, argument: _Argument) -> tuple[int, int, int]:
         if isinstance(argument, _Array):
-            place = argument.number, 0, argument.shape.byte_size // math.prod(batch)
-        elif isinstance(argument, _Scratch):
-            place = _IN_SCRATCH, table[_SCRATCH_BYTES], 0
-            table[_SCRATCH_BYTES] += runtime.aligned(argument.size)
-        else:
-            place, data = (_IN_TABLE, 8 * (_CONSTANTS + 2 * number), 0), _as_bytes(argument)
-            ctypes.memmove(ctypes.addressof(table) + place[1], data, len(data))
-        for field, value in enumerate(place):
-            table[_ARGUMENTS + 3 * number + field] = value
-    return _loop(), table
+            buffer, shape, skipped = argument
+            return buffer, skipped * shape.dtype.itemsize, shape.byte_size // matrices
+        if isinstance(argument, _Scratch):
+            table[_SCRATCH_BYTES] += (size := runtime.aligned(argument.size))
+            return _IN_SCRATCH, table[_SCRATCH_BYTES] - size, 0
+        offset, data = 8 * (_CONSTANTS + 2 * number), _as_bytes(argument)
+        ctypes.memmove(ctypes.addressof(table) + offset, data, len(data))
+        return _IN_TABLE, offset, 0
+
+    table[_FUNCTION], table[_MATRICES] = function, matrices
+    if call.needs_finite:
+        shape = next(iter(call.copies)).shape
+        table[_CHECKED_WORDS] = shape.byte_size // matrices // 4
+        table[_EXPONENT_MASKS] = _MASKS[shape.dtype.itemsize >> shape.dtype.is_complex]
+    put(_COPIES, ((a.number, b.number, a.shape.byte_size) for a, b in call.copies.items()))
+    spares = [call.arguments[-1]] * (_MOST_ARGUMENTS - len(call.arguments))
+    put(_ARGUMENTS, itertools.starmap(place, enumerate([*call.arguments, *spares])))
+    return table
 
 
 def _is_for_fortran(shape: hlo.Shape, batch_rank: int) -> bool:
     """Whether matrices lie one after another by columns, with sizes that a 32-bit index reaches."""
     layout = (*range(batch_rank, shape.rank), *reversed(range(batch_rank)))
     is_in_order = shape.strides == shape.with_layout(layout).strides
-    return is_in_order and shape.size > 0 and math.prod(shape.dims[batch_rank:]) < 1 << 29
+    return is_in_order and shape.size > 0 and math.prod(shape.dims[batch_rank:]) < 1 << 28
 
 
 def _as_bytes(constant: bytes | str | int) -> bytes:
@@ -149,17 +194,32 @@ def _emit(k: Kernel) -> None:
     buffers, table = Buffer(k.arguments[0], POINTER), Buffer(k.arguments[1], INDEX, readonly=True)
     scratch = k.call("malloc", table[_SCRATCH_BYTES] + 1, result=POINTER)
 
-    def buffer(word: int) -> Any:
+    def buffer(word: int) -> Value:
         return buffers[k.bind(k.maximum(table[word], 0), 0, _MOST_ARGUMENTS)]
 
     with k.when(scratch.differs(0)):
-        k.call("memmove", buffer(_TARGET), buffer(_SOURCE), table[_COPIED_BYTES])
+        for word in range(_COPIES, _ARGUMENTS, 3):
+            k.call("memmove", buffer(word + 1), buffer(word), table[word + 2])
         with k.loop(k.bind(table[_MATRICES], 1, 1 << 62)) as matrix:
             arguments = []
             for word in range(_ARGUMENTS, _CONSTANTS, 3):
                 own = k.select(table[word].equals(_IN_TABLE), table.pointer, scratch)
                 base = Buffer(k.select(table[word] < 0, own, buffer(word)), hlo.DType.U8)
                 arguments.append(base.address(table[word + 1] + table[word + 2] * k.value(matrix)))
-            k.call(Buffer(table.pointer, POINTER)[_FUNCTION], *arguments)
+            is_finite = _is_finite(table, buffer(_COPIES), k.value(matrix))
+            with k.when(is_finite):
+                k.call(Buffer(table.pointer, POINTER)[_FUNCTION], *arguments)
+            with k.when(~is_finite):
+                Buffer(arguments[-1], hlo.DType.S32)[0] = k.constant(BAD_MATRIX, hlo.DType.S32)
         k.call("free", scratch)
     k.finish(scratch.equals(0).to(hlo.DType.S32))
+
+
+def _is_finite(table: Buffer, matrices: Value, number: Value) -> Value:
+    k, count = number.kernel, table[_CHECKED_WORDS]
+    words = Buffer(Buffer(matrices, hlo.DType.U32).address(number * count), hlo.DType.U32)
+    is_finite = k.variable(k.constant(1, hlo.DType.PRED))
+    with k.loop(k.bind(count, 0, 1 << 62)) as i:
+        mask = (table[_EXPONENT_MASKS] >> k.value(i % 2 * 32)).to(hlo.DType.U32)
+        is_finite.value &= mask.equals(0) | (words[i] & mask).differs(mask)
+    return is_finite.value

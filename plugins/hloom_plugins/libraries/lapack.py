@@ -21,7 +21,7 @@ from hloom import hlo
 Array = NDArray[Any]
 Results = Sequence[Any]
 
-_BAD_MATRIX = -4  # Iterative routines may never end on a NaN, so they are not given one.
+BAD_MATRIX = -4  # Iterative routines may never end on a NaN, so they are not given one.
 
 
 def _batched(rank: int = 2) -> Callable[[Callable[..., Results]], Callable[..., Any]]:
@@ -129,7 +129,7 @@ def trsm(a: Array, b: Array, *, side: str, uplo: str, trans_x: str, diag: str) -
 
 def _svd(name: str, a: Array, *, mode: str) -> Results:
     if not np.isfinite(a).all():
-        return a, None, None, None, _BAD_MATRIX
+        return a, None, None, None, BAD_MATRIX
     options = {"compute_uv": mode != "N", "full_matrices": mode == "A"}
     lwork = _workspace(name, a.dtype, *a.shape, **options)
     u, s, vt, info = _routine(name, a.dtype)(a, lwork=lwork, **options)
@@ -149,7 +149,7 @@ def syevd(a: Array, *, mode: str, uplo: str) -> Results:
 @_batched()
 def geev(a: Array, *, compute_left: str, compute_right: str) -> Results:
     if not np.isfinite(a).all():
-        return [None] * (3 if _is_complex(a) else 4) + [_BAD_MATRIX]
+        return [None] * (3 if _is_complex(a) else 4) + [BAD_MATRIX]
     options = {"compute_vl": compute_left == "V", "compute_vr": compute_right == "V"}
     lwork = max(_workspace("geev", a.dtype, len(a), **options), 4 * len(a))
     *values, left, right, info = _routine("geev", a.dtype)(a, lwork=lwork, **options)
@@ -173,7 +173,7 @@ def gees(a: Array, *, mode: str, sort: str) -> Results:
     if sort != "N":
         raise hloom.UnsupportedError("a Schur decomposition cannot sort its eigenvalues")
     if not np.isfinite(a).all():
-        return [None] * (4 if _is_complex(a) else 5) + [_BAD_MATRIX]
+        return [None] * (4 if _is_complex(a) else 5) + [BAD_MATRIX]
     form, selected, *values, vectors, info = _with_workspace(
         "gees", a.dtype, lambda *_: False, a, compute_v=mode == "V"
     )

@@ -8,7 +8,6 @@ from hloom_plugins.backends.gpu import discovery, tuning
 from hloom_plugins.backends.gpu.conv_support import CudnnSupport
 from hloom_plugins.backends.gpu.passes import (
     conv_expander,
-    gamma_expander,
     gemm_rewriter,
     support_checker,
     topk_expander,
@@ -52,7 +51,6 @@ def hloom_add_flags(flags: hloom.Flags) -> None:
 
 @hloom.hookimpl
 def hloom_add_passes(passes: hloom.Passes) -> None:
-    passes.add("gamma-expander", gamma_expander.expand_gamma_functions)
     passes.add("gemm-rewriter", gemm_rewriter.rewrite_products)
     passes.add("gpu-conv-expander", conv_expander.expand_convolutions)
     passes.add("gpu-support-checker", support_checker.check_support)

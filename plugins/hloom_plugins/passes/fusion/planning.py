@@ -85,6 +85,8 @@ class Planner:
         is_stored = inst.is_root or bool(outsiders) or len(takers) < len(groups) or not groups
         is_free = inst.opcode in _FREE_OPS and inst not in self._follows_product
 
+        if is_stored and _merges_dimensions(inst):
+            return  # It costs nothing by itself, whereas loops over it would have to divide.
         if is_free or (not is_stored and self._is_worth_repeating(inst, takers)):
             homes = takers
         elif (first := self._first_reader(inst, groups, outsiders)) in takers:
@@ -170,6 +172,13 @@ class Planner:
         first = min(groups, key=lambda group: group.time)
         is_in_time = all(self._time[user] > first.time for user in outsiders)
         return first if is_in_time and first.can_store(inst) else None
+
+
+def _merges_dimensions(inst: hlo.Instruction) -> bool:
+    def extents(x: hlo.Instruction) -> int:
+        return sum(size > 1 for size in x.shape.dims)
+
+    return inst.opcode == "bitcast" and extents(inst) < extents(inst.operands[0])
 
 
 def _is_splat(inst: hlo.Instruction) -> bool:
