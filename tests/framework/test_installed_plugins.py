@@ -69,3 +69,15 @@ def test_a_fault_in_a_pass(cli, install, function, cause):
     assert "pass 'bad' of plugin 'faulty'" in message
     assert cause in message
     cli("opt", "redundant.hlo", "--passes", "bad,dce", "--xla_disable_hlo_passes=bad")
+
+
+def test_a_fault_in_an_observer(cli, install):
+    watcher = "class Watcher(hloom.Observer):\n def before_passes(self): 1 / 0"
+    install(f"{HEAD}def hloom_observe(): return Watcher()\n{watcher}")
+    assert "Watcher of plugin 'faulty'" in cli("opt", "conv.hlo", exit_code=1).output
+
+
+def test_the_switch_works_after_another_plugins_command(cli, install):
+    install("import nothing_of_the_kind")
+    assert "-p no:faulty" in cli("new-plugin", "mine", exit_code=1).output
+    cli("new-plugin", "mine", "-p", "no:faulty")
