@@ -71,5 +71,5 @@ def labels(step: runtime.Step) -> list[str]:
     source = "".join(letter if letter.isprintable() else "?" for letter in source)
     if not isinstance(step, runtime.Run):
         return ["-", f"{step.buffers()[0].size} bytes", source]
-    first, *others = (leaf for _, leaf in step.inst.shape.leaves())
+    first, *others = [leaf for _, leaf in step.inst.shape.leaves()] or [step.inst.shape]
     return [step.inst.name, first.text(layouts=False) + ", ..." * bool(others), source]
