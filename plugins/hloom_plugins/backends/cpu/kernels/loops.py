@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from hloom import hlo
 from hloom.codegen import bodies, indexing
 from hloom.codegen.accesses import Accesses, trips
 from hloom.codegen.index import Index, Position
@@ -46,6 +47,7 @@ def plan_loops(site: Site, accesses: Accesses, stores: Sequence[Index] = ()) -> 
     traffic = [*accesses.loads(), *results, *stores]
     nest = Nest.merging(accesses.counters, [*traffic, *accesses.landmarks()])
     _vectorize(site, accesses, nest.levels, traffic)
+    accesses.lane_by_lane.update(_nested_row_reductions(site, accesses))
     if not accesses.stages:
         _cut(accesses, nest.levels)
     # A task must hold whole rows, or each would compute the row's reductions again.
@@ -98,6 +100,18 @@ def _vectorize(site: Site, accesses: Accesses, levels: list[Level], traffic: lis
         if level.extent >= 4 and any(level.stride(index) == 1 for index in across):
             level.width = last.width = min(lanes, _TRANSPOSED_SIDE)
             return
+
+
+def _nested_row_reductions(site: Site, accesses: Accesses) -> Iterator[hlo.Instruction]:
+    """Those that lie along memory, inside the vector loop of a stage or of another reduction."""
+    loads = list(accesses.loads())
+    for x, counters in accesses.inner.items():
+        around = {v for position in accesses.positions[x] for i in position for v in i.variables}
+        around -= set(accesses.counters)
+        heavy = [i for i in loads if i.variables & around and i.variables & set(counters)]
+        for counter in (c for c in counters if heavy and c.extent >= site.lanes):
+            if all(index.stride(counter) == 1 for index in heavy):
+                yield x
 
 
 def _interleaved(accesses: Accesses) -> int:
