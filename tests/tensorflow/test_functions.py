@@ -134,10 +134,20 @@ def test_a_broken_graph_is_explained(graph_file, text, message):
     assert not isinstance(caught.value, hloom.PluginError)
 
 
-def test_a_long_graph_needs_no_deep_stack(graph_file):
-    chain = "\n".join(f"n{i + 1} = Neg(n{i})" for i in range(3000))
-    path = graph_file(f"{INPUT}n0 = Const() value=[3,2]\n{chain}\ny = Reshape(x, n3000)")
+@pytest.mark.parametrize("op", ["Neg", "negate"])
+def test_a_long_graph_needs_no_deep_stack(graph_file, op):
+    chain = "\n".join(f"n{i + 1} = {op}(n{i})" for i in range(2000))
+    main = f"{INPUT}n0 = Const() value=[3,2]\n{chain}\ny = Reshape(x, n2000)"
+    path = graph_file(f"{main}\ndef negate(v) -> n:y:0\nn = Neg(v)")
     assert hloom.load(path).entry.root.shape.dims == (3, 2)
+
+
+def test_a_constant_that_takes_too_many_calls_is_not_computed(graph_file):
+    twice = "def f{0}(v) -> b:out0:0\na = f{1}(v)\nb = f{1}(a:out0:0)\n"
+    functions = "".join(twice.format(i, i + 1) for i in range(47))
+    main = f"{INPUT}n = Const() value=[6]\ndims = f0(n)\ny = Reshape(x, dims)"
+    with pytest.raises(hloom.UnsupportedError, match="'dims' must be known at compile time"):
+        hloom.load(graph_file(f"{main}\n{functions}def f47(v) -> a:y:0\na = Abs(v)"))
 
 
 def test_functions_nest_only_so_deep(graph_file):

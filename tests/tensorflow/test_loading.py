@@ -125,6 +125,12 @@ def test_variables_are_parameters_and_their_updates_results(graph_file):
     assert run(path, *values[1:], outputs=["bump"]) == (7,)
 
 
+def test_handles_with_one_shared_name_are_one_variable(graph_file):
+    alias = "alias = VarHandleOp() dtype=s32 shape=[] shared_name=count"
+    path = graph_file(COUNTER.replace("(count, ^bump)", "(alias, ^bump)") + alias)
+    assert run(path, *np.int32([10, 5, 2]), outputs=["y"]) == (70, 7)
+
+
 def test_a_graph_with_variables_and_several_ends_needs_its_outputs_named(graph_file):
     with pytest.raises(hloom.HloomError, match="nothing reads y, z. Name them.*--tf_outputs"):
         hloom.load(graph_file(COUNTER))

@@ -183,6 +183,21 @@ def test_functions_with_old_control_flow_inside(judge, v1_control_flow):
     assert any(node.op == "Enter" for node in graph.library.function[0].node_def)
 
 
+def test_calls_with_shapes_and_flags_as_arguments(judge):
+    @tf.function
+    def folded(x, shape, is_flat):
+        return tf.cond(is_flat, lambda: tf.reshape(x, [-1]), lambda: tf.reshape(x, shape))
+
+    def program(x, n):
+        yes, no = tf.constant(True), tf.constant(False)
+        return [
+            folded(x, tf.constant(dims), flag) for dims in ([2, 6], [6, 2]) for flag in (yes, no)
+        ]
+
+    graph = judge.graph(program, RUNS[0])
+    assert [node.op for node in graph.node].count("PartitionedCall") == 4
+
+
 def test_list_ops(judge):
     def program(x, n):
         raw, shape = tf.raw_ops, [3]
@@ -196,6 +211,7 @@ def test_list_ops(judge):
                 raw.TensorListStack(input_handle=each, element_shape=shape, element_dtype=x.dtype)
                 for each in lists
             ],
+            raw.TensorListLength(input_handle=longer),
             raw.TensorListElementShape(input_handle=items, shape_type=n.dtype),
             raw.TensorListConcat(input_handle=items, element_dtype=x.dtype, element_shape=shape),
         )

@@ -8,6 +8,9 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
+import scipy.stats
+
+import hloom
 
 tf = pytest.importorskip("tensorflow")
 raw, v1 = tf.raw_ops, tf.compat.v1
@@ -69,7 +72,13 @@ def binary(x=EDGES[:-2, None], y=EDGES[:-2]):
         LessEqual Maximum Minimum Mod Mul MulNoNan NotEqual Pow RealDiv SquaredDifference Sub
         TruncateDiv TruncateMod Xdivy Xlog1py Xlogy"""
     close = each("ApproximateEqual", y, y * 1.000002) + each("ApproximateEqual", y, -y, tolerance=3)
-    return each(names, x, y), close, tf.add_n([y, y, -y]), each("ClipByValue", y, -1.0, 2.0)
+    return (
+        each(names, x, y),
+        close,
+        tf.add_n([y, y, -y]),
+        each("AccumulateNV2", [y, y], y.shape),
+        each("ClipByValue", y, -1.0, 2.0),
+    )
 
 
 @case
@@ -128,7 +137,13 @@ def copies(x=VECTOR):
     checks = tf.Assert(x[0] < 99, [text]), tf.print(text), raw.ControlTrigger(), tf.no_op()
     with tf.control_dependencies(checks):
         default = v1.placeholder_with_default(v1.Print(x, ["text"]), [None])
-    return each(names, x), checked, tf.identity_n([x, -x]), default
+    return (
+        each(names, x),
+        each("DeviceIndex", ["GPU", "CPU"]),
+        checked,
+        tf.identity_n([x, -x]),
+        default,
+    )
 
 
 @case
@@ -136,7 +151,7 @@ def activations(x=EDGES[:-2]):
     ys = each("Elu LeakyRelu Relu Relu6 Selu Softplus Softsign Sigmoid Tanh", x)
     ys += tf.nn.leaky_relu(x, 3.0), tf.nn.gelu(x), tf.nn.gelu(x, True), tf.nn.silu(x)
     ys += each("Inv Reciprocal Rsqrt Sqrt", abs(x) + 1)
-    return [with_gradients(y, x) for y in ys]
+    return [with_gradients(y, x) for y in ys], each("EluGrad SeluGrad InvGrad", x + 2, x / 31)
 
 
 @case
@@ -282,6 +297,7 @@ def gathers(x=CUBE, i=ints([2, 0], [1, 1], [0, 2]), wide=ints(3, 0, dtype=np.int
             tf.one_hot(i, 2, 5, -1, axis=1),
             tf.one_hot(tf.cast(i, tf.uint8), 300),
         ),
+        each("ParallelDynamicStitch", [[2], [1, 0]], [x[:1], x[1:]]),
         tf.math.invert_permutation(i[:, 0]),
         tf.dynamic_stitch([[[0, 3]], 1, [2, 3]], [x[None, :2], x[2], -x[1:]]),
     )
@@ -498,6 +514,90 @@ def other_float_types(
     return doubles, halves, tf.reduce_mean(abs(b), 1), tf.matmul(b, b, False, True)
 
 
+@case
+def gamma_functions(x=abs(MATRIX) * 9 + 3):
+    return each("Lgamma Digamma", x)
+
+
+@case
+def dequantization(x=RANDOM.integers(0, 256, (3, 4), np.uint8)):
+    types = [tf.bitcast(x, t) for t in (tf.quint8, tf.qint8)]
+    modes = "MIN_COMBINED", "MIN_FIRST", "SCALED"
+    by_row = each("Dequantize", types[1], [-1, -9, 0], [1, 2, 3], "SCALED", True, 0)
+    return [each("Dequantize", q, -1.3, 2.0, mode) for q in types for mode in modes], by_row
+
+
+@case
+def stateless_random_numbers(seed=ints(7, -3), wide=ints(2**40, 1, dtype=np.int64)):
+    return (
+        [
+            tf.random.stateless_uniform([3, 5], seed, dtype=t)
+            for t in (tf.half, tf.float32, tf.double)
+        ],
+        [tf.random.stateless_normal([3, 3], wide, dtype=t) for t in (tf.float32, tf.double)],
+        [tf.random.stateless_uniform([7], seed, -5, 90, t) for t in (tf.int32, tf.int64)],
+        each("StatelessRandomUniform StatelessRandomNormal", [5], seed),
+        each("StatelessRandomUniformInt", [5], seed, 1, 7),
+    )
+
+
+@case
+def counts(x=abs(WHOLE), w=MATRIX):
+    return (
+        (each("Bincount DenseBincount", x[0], 7, w[0]), each("Bincount", x, 10, x[:0, 0])),
+        (each("DenseBincount", x, 10, w), each("DenseBincount", x, 5, w[:0, 0], True)),
+        each("SparseToDense", [[0, 1], [2, 0]], [3, 2], w[0, :2], 7.0),
+        tf.math.bincount(x, minlength=6, maxlength=6, axis=-1),
+        each("SparseToDense", [1, 3], [4], w[0, 0], 0.0),
+    )
+
+
+@case
+def linear_systems(a=normal(2, 4, 4, dtype=float), b=normal(2, 4, 3, dtype=float)):
+    singular = tf.linalg.det(a * [0, 1, 1, 1])
+    return each("MatrixInverse MatrixDeterminant", a), each("MatrixSolve", a, b, True), singular
+
+
+@case
+def fused_cells(xs=CUBE, state=normal(2, 4, 3) * 3, w=normal(8, 12), b=normal(12)):
+    inputs = state[0], state[1], w, b[:3], b[3:6], b[6:9], b
+    return (
+        each("LSTMBlockCell", xs[0], *inputs)
+        + each("LSTMBlockCell", xs[0], *inputs, 0.5, -1.0, True),
+        each("BlockLSTM BlockLSTMV2", 3, xs, *inputs),
+        each("BlockLSTM", 2, xs, *inputs)[0].h,
+        each("GRUBlockCell", xs[0], state[0], w[:, :6], w[:, 9:], b[:6], b[9:]),
+    )
+
+
+@case
+def crops(
+    x=IMAGE, boxes=np.array([[0.1, 0.2, 0.9, 0.7], [1.1, 0.8, 0.3, -0.2], [0, 0, 0.5, 0.5]], F)
+):
+    pool = [1, 3, 2, 1], [1, 2, 2, 1], "SAME"
+    padding, w = [[0, 0], [1, 2], [2, 0], [0, 0]], tf.reshape(x[0, :2, :4], [2, 2, 4, 2])
+    return (
+        [
+            each("CropAndResize", x, boxes, [1, 0, 1], *a)
+            for a in (([4, 5],), ([1, 3], "nearest", 9.0))
+        ],
+        [each("MaxPoolWithArgmax", x, *pool, include_batch_in_index=b) for b in (False, True)],
+        # TensorFlow's kernel for these two gives every image the first one's result.
+        each("FusedPadConv2D", x[:1], padding, w, "REFLECT", [1, 1, 1, 1], "VALID"),
+        each(
+            "FusedResizeAndPadConv2D",
+            x[:1],
+            [9, 5],
+            padding,
+            w,
+            "SYMMETRIC",
+            [1, 2, 2, 1],
+            "SAME",
+            True,
+        ),
+    )
+
+
 def arrays_of(function):
     return [np.asarray(p.default) for p in inspect.signature(function).parameters.values()]
 
@@ -505,3 +605,49 @@ def arrays_of(function):
 @pytest.mark.parametrize("name", CASES)
 def test_ops_compute_what_tensorflow_does(judge, name):
     judge.graph(CASES[name], arrays_of(CASES[name]))
+
+
+def test_random_numbers_follow_their_distributions(judge):
+    def draw():
+        return (
+            tf.random.uniform([9999]),
+            tf.random.normal([9999]),
+            tf.random.uniform([9999], 2, 9, tf.int32),
+        )
+
+    graph, _, outputs = judge.build(draw)
+    program = hloom.compile(judge.load(graph.as_graph_def()))
+    for first, second, theirs in zip(
+        program(), program(), judge.session(graph).run(outputs), strict=True
+    ):
+        assert (first != second).mean() > 0.5
+        assert scipy.stats.ks_2samp(first, theirs).statistic < 0.05
+
+
+def test_the_batch_norm_of_the_oldest_graphs(judge):
+    """TensorFlow still runs this op, but only in a graph that says that it is old."""
+    names = "x", "mean", "variance", "offset", "scale"
+    arrays = IMAGE, *abs(normal(4, 4))
+    graph, inputs, _ = judge.build(lambda *xs: [*map(tf.identity, xs, names)], *arrays)
+    old = graph.as_graph_def()
+    old.versions.producer = 8
+    for scales in False, True:
+        node = old.node.add(name=f"y{scales}", op="BatchNormWithGlobalNormalization", input=names)
+        node.attr["T"].type, node.attr["variance_epsilon"].f = 1, 0.01
+        node.attr["scale_after_normalization"].b = scales
+    with tf.Graph().as_default() as imported:
+        tf.import_graph_def(old, name="")
+    feeds = {x.name: array for x, array in zip(inputs, arrays, strict=True)}
+    expected = judge.session(imported).run(["yFalse:0", "yTrue:0"], feeds)
+    judge.compare(hloom.compile(judge.load(old))(*arrays), expected)
+
+
+def test_the_table_names_outputs_as_tensorflow_does():
+    from tensorflow.python.framework import op_def_registry
+
+    import hloom_plugins.frontends.tensorflow.ops  # noqa: F401
+    from hloom_plugins.frontends.tensorflow.table import BUILT_IN
+
+    for name, lowering in BUILT_IN.items():
+        names = tuple(output.name for output in op_def_registry.get(name).output_arg)
+        assert lowering.outputs[: len(names)] == (names if len(names) > 1 else ()), name

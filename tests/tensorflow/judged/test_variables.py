@@ -38,6 +38,13 @@ def test_updates_happen_in_the_order_of_control_edges(judge, variable):
     def function(x):
         fixed, v = variable(X * 2, "fixed"), variable(X, "v")
         rows, pairs, row = [1, 0], [[0, 2], [1, 1]], x[0, :2]
+
+        def each_pair(word):
+            kind, ref = ("Resource", v.handle) if v.op.type == "VarHandleOp" else ("", v)
+            return getattr(tf.raw_ops, f"{kind}ScatterNd{word}")(
+                ref=ref, indices=pairs, updates=-row
+            )
+
         steps = [
             *(
                 lambda: v1.assign(v, v * fixed),
@@ -54,6 +61,7 @@ def test_updates_happen_in_the_order_of_control_edges(judge, variable):
                 lambda name=name: getattr(v, f"scatter_nd_{name}")(pairs, row)
                 for name in ["add", "update", "sub"]
             ),
+            *(lambda op=op: each_pair(op) for op in ["Max", "Min"]),
             lambda: v[:, ::2].assign(x[:, 1:]),
         ]
         seen = [v.read_value() + 0]
@@ -90,7 +98,7 @@ def test_updates_inside_loops_and_branches(judge, either_control_flow):
 
         (steps,) = tf.while_loop(goes_on, body, [0])
         with tf.control_dependencies([steps]):
-            return total * 2, count + 1
+            return total * 2, count + 1, tf.raw_ops.VariableShape(input=total.handle)
 
     check_steps(judge, function, ["total", "count"], X, -X, X + 9)
 

@@ -20,6 +20,8 @@ from hloom_plugins.frontends.tensorflow.protos import Dims
 from hloom_plugins.frontends.tensorflow.validation import Schedules
 
 _TYPE_ATTRIBUTES = "dtype", "DstT", "out_type", "Tparams", "T"
+_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+"""The shared name by which TensorFlow marks a variable that is not shared."""
 _SHAPE = re.compile(r"(?:([a-z]\w*+)?\[)?((?:\d{1,18}(?:[x,] ?|(?=]|$)))*)]?")
 
 
@@ -81,6 +83,16 @@ class Feeds:
             raise hloom.HloomError(f"{x.node} has no output {x.port}")
         self._replaced[x] = Output(fed)
         return fed
+
+
+def join_shared_variables(nodes: Iterable[Node]) -> None:
+    """Nodes with one shared name are one variable, so let all stand for the first."""
+    firsts: dict[tuple[str, str], Node] = {}
+    for node in nodes:
+        if node.op in VARIABLES and (name := node.attr("shared_name", "")) != _ANONYMOUS:
+            first = firsts.setdefault((node.attr("container", ""), name or node.name), node)
+            if first is not node:
+                node.become("RefIdentity", Output(first))
 
 
 def names_in(what: str, names: Any) -> list[str]:

@@ -76,7 +76,7 @@ def type_name(number: int) -> str:
 
 
 def dtype_named(name: str) -> DType:
-    if dtype := _DTYPES.get(_NUMPY_NAMES.get(name, name)):
+    if dtype := _DTYPES.get(_NUMPY_NAMES.get(name, name.removeprefix("q"))):
         return dtype
     raise hloom.UnsupportedError(f"the type {name} is not supported")
 

@@ -39,6 +39,7 @@ def translate(
         dumper = Dumper(flags, path.stem, graph, library)
         dumper.before()
         nodes = library.nodes(graph.node)
+        feeding.join_shared_variables(nodes.values())
         wanted = feeding.names_in("outputs", outputs)
         main = main_function(path.stem, nodes, wanted, library)
         feeds = feeding.Feeds(nodes, main, library, inputs, constants)

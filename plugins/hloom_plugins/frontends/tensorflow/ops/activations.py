@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from hloom import hlo
 from hloom.hlo import Instruction, Term
 from hloom_plugins.frontends.tensorflow.context import Context
 from hloom_plugins.frontends.tensorflow.ops.arrays import (
@@ -107,24 +106,3 @@ def cross_entropy(op: Context, logits: Instruction, labels: Instruction) -> list
 @BUILT_IN.lowers("L2Loss")
 def l2_loss(op: Context, x: Instruction) -> Instruction:
     return (reduced(Term(x) * Term(x), range(x.shape.rank)) * 0.5).inst
-
-
-@BUILT_IN.lowers("FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel")
-def fake_quant(op: Context, x: Instruction, low: Instruction, high: Instruction) -> Instruction:
-    """Round to a grid of levels, moved so that zero lies on it."""
-    first, last = int(op.attr("narrow_range", False)), 2 ** op.attr("num_bits", 8) - 1
-    span = Term(high) - Term(low)
-    step = span / (last - first)
-    zero = (first - Term(low) / step).apply("round-nearest-afz")
-    zero = zero.apply("maximum", first).apply("minimum", last)
-    parts = (first - zero) * step, (last - zero) * step, step, (last - first) / span
-    value, bottom, top, step, inverse = terms(x, *(part.inst for part in parts))
-    clamped = value.apply("minimum", top).apply("maximum", bottom)
-    level = ((clamped - bottom) * inverse + 0.5).apply("floor")
-    return step.equals(0).select(0, level * step + bottom).inst
-
-
-@BUILT_IN.lowers("FakeQuantWithMinMaxArgs")
-def fake_quant_fixed(op: Context, x: Instruction) -> Instruction:
-    low, high = (hlo.constant(op.attr(*each), x.dtype) for each in (("min", -6), ("max", 6)))
-    return fake_quant(op, x, low, high)

@@ -11,12 +11,15 @@ from hloom.hlo import Instruction, Term, WindowDim
 from hloom_plugins.frontends.tensorflow.context import Context
 from hloom_plugins.frontends.tensorflow.ops.arrays import (
     Ints,
+    converted,
     padded,
     require,
     reshaped,
     terms,
     unstacked,
 )
+from hloom_plugins.frontends.tensorflow.ops.images import resize
+from hloom_plugins.frontends.tensorflow.ops.joining import mirror_pad
 from hloom_plugins.frontends.tensorflow.ops.windows import (
     feature_axis,
     spatial_axes,
@@ -63,6 +66,14 @@ def convolution(op: Context, x: Instruction, weights: Instruction) -> Instructio
     labels = hlo.ConvDims(*conv.image, *conv.filter, *conv.image)
     weights = reshaped(weights, conv.filter_dims)
     return hlo.convolution(x, weights, conv.window, labels, feature_group_count=conv.groups)
+
+
+@BUILT_IN.lowers("FusedPadConv2D FusedResizeAndPadConv2D")
+def padded_convolution(op: Context, x: Instruction, *inputs: Instruction) -> Instruction:
+    """TensorFlow's `optimize_for_inference` makes these."""
+    *sizes, padding, weights = inputs
+    x = converted(resize(op, x, *sizes), x.dtype) if sizes else x
+    return convolution(op, mirror_pad(op, x, padding), weights)
 
 
 @BUILT_IN.lowers("Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput")

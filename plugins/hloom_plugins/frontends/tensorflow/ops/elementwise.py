@@ -220,3 +220,10 @@ def bitcast(op: Context, x: Instruction) -> Instruction:
 def to_bool(op: Context, x: Instruction) -> Instruction:
     """A scalar is true unless it is zero, and any other tensor unless it is empty."""
     return hlo.constant(x.shape.size > 0) if x.shape.rank else converted(x, DType.PRED)
+
+
+@BUILT_IN.lowers("Lgamma Digamma")
+def gamma_function(op: Context, x: Instruction) -> Instruction:
+    """HLO has no op for these. Every back end knows the custom calls that JAX makes for them."""
+    wide = widened(x)
+    return converted(hlo.custom_call(f"cpu_{op.type.lower()}_ffi", wide, shape=wide.shape), x.dtype)

@@ -81,6 +81,32 @@ def tensor_scatter(
     return scattered(x, _vectors(indices), updates, combiner_of(op))
 
 
+@BUILT_IN.lowers("SparseToDense")
+def sparse_to_dense(
+    op: Context, indices: Instruction, shape: Instruction, values: Instruction, default: Instruction
+) -> Instruction:
+    return scattered(hlo.broadcast(default, op.ints(shape)), _vectors(indices), values, None)
+
+
+def _bin_count(op: Context, size: Instruction) -> int:
+    """`tf.math.bincount` clamps a computed size. Equal bounds leave it no choice."""
+    if size.opcode == "minimum" and size.operands[1].opcode == "maximum":
+        most, least = size.operands[0], size.operands[1].operands[0]
+        if op.is_constant(most) and op.is_constant(least) and op.int(least) >= op.int(most):
+            return op.int(most)
+    return op.int(size)
+
+
+@BUILT_IN.lowers("Bincount DenseBincount")
+def bincount(op: Context, x: Instruction, size: Instruction, weights: Instruction) -> Instruction:
+    """A dense count of a matrix is of each row."""
+    rows = x.shape.dims[:-1] if op.type == "DenseBincount" else ()
+    places = Term.stack([*(counting(x.shape.dims, 0, x.dtype) for _ in rows), Term(x)]).inst
+    zeros = hlo.full(Shape.array(weights.dtype, [*rows, _bin_count(op, size)]), 0)
+    amounts = weights if weights.shape.size else hlo.constant(1, weights.dtype)
+    return scattered(zeros, places, amounts, None if op.attr("binary_output", False) else "add")
+
+
 @BUILT_IN.lowers("ScatterNd")
 def scatter_nd(
     op: Context, indices: Instruction, updates: Instruction, shape: Instruction

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,13 +16,16 @@ from hloom_plugins.frontends.tensorflow.context import Context
 from hloom_plugins.frontends.tensorflow.ops.arrays import (
     along,
     converted,
+    counting,
     reduced,
     require,
     taken,
     transposed,
+    unstacked,
     widened,
     without,
 )
+from hloom_plugins.frontends.tensorflow.ops.gathering import gather_nd
 from hloom_plugins.frontends.tensorflow.protos import Array
 from hloom_plugins.frontends.tensorflow.table import BUILT_IN
 
@@ -56,7 +60,9 @@ def _resampled(x: Instruction, axis: int, taps: _Taps) -> Instruction:
 def _scale(op: Context, old: int, new: int) -> np.float32:
     """Positions are worked out in f32 as in TensorFlow, since rounding decides between pixels."""
     require(min(old, new) > 0, "an image cannot be empty")
-    is_aligned = op.attr("align_corners", False) and min(old, new) > 1
+    is_aligned = (
+        op.attr("align_corners", op.attr("resize_align_corners", False)) and min(old, new) > 1
+    )
     return np.float32(old - is_aligned) / np.float32(new - is_aligned)
 
 
@@ -112,10 +118,11 @@ _METHODS = {"ResizeArea": _area, "ResizeBicubic": _cubic, "ResizeBilinear": _lin
 
 @BUILT_IN.lowers(" ".join(_METHODS))
 def resize(op: Context, x: Instruction, size: Instruction) -> Instruction:
+    method = _METHODS.get(op.type, _linear)
     x = converted(x, DType.F32)
     for axis, new in zip((1, 2), op.ints(size), strict=True):
         if new != x.shape.dims[axis]:
-            x = _resampled(x, axis, _METHODS[op.type](op, x.shape.dims[axis], new))
+            x = _resampled(x, axis, method(op, x.shape.dims[axis], new))
     return x
 
 
@@ -176,3 +183,32 @@ def adjust_contrast(op: Context, x: Instruction, factor: Instruction) -> Instruc
     mean = reduced(wide, space) / math.prod(wide.dims[-3:-1])
     mean = along(mean, wide.dims, *without(range(x.shape.rank), space))
     return ((wide - mean) * Term(factor) + mean).to(x.dtype).inst
+
+
+@BUILT_IN.lowers("CropAndResize")
+def crop_and_resize(
+    op: Context, images: Instruction, boxes: Instruction, owners: Instruction, size: Instruction
+) -> Instruction:
+    """Here the positions are known only at run time."""
+    dims = [boxes.shape.dims[0], *op.ints(size)]
+    corners = [along(corner, dims, 0) for corner in unstacked(boxes, 1)]
+    is_inside, taps = Term(hlo.constant(True)), []
+    for axis in 1, 2:
+        low, high, last = corners[axis - 1], corners[axis + 1], images.shape.dims[axis] - 1
+        position = 0.5 * (low + high) * last
+        if steps := dims[axis] - 1:
+            position = low * last + counting(dims, axis, DType.F32) * ((high - low) * last / steps)
+        is_inside &= (position >= 0) & (position <= last)
+        if op.attr("method", "bilinear") == "nearest":
+            position = position.apply("round-nearest-afz")
+        floor = position.apply("floor")
+        taps.append([(floor, 1 - (position - floor)), (position.apply("ceil"), position - floor)])
+    parts = []
+    for (y, y_weight), (x, x_weight) in itertools.product(*taps):
+        places = Term.stack([along(owners, dims, 0), y.to(DType.S32), x.to(DType.S32)])
+        pixels = Term(gather_nd(op, images, places.inst)).to(DType.F32)
+        parts.append(pixels * along(y_weight * x_weight, pixels.dims, 0, 1, 2))
+    total = functools.reduce(Term.__add__, parts)
+    return (
+        along(is_inside, total.dims, 0, 1, 2).select(total, op.attr("extrapolation_value", 0)).inst
+    )

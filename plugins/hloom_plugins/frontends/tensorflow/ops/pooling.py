@@ -8,15 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from hloom import hlo
-from hloom.hlo import Instruction, Term, WindowDim
+from hloom.hlo import DType, Instruction, Term, WindowDim
 from hloom_plugins.frontends.tensorflow.context import Context
 from hloom_plugins.frontends.tensorflow.ops.arrays import (
     Ints,
     along,
     computation,
+    counting,
+    spread,
     widened,
     windowed,
 )
+from hloom_plugins.frontends.tensorflow.ops.reductions import first_best
 from hloom_plugins.frontends.tensorflow.ops.windows import transposed_window, window_of
 from hloom_plugins.frontends.tensorflow.table import BUILT_IN
 
@@ -67,3 +70,12 @@ def average_pool_gradient(op: Context, shape: Instruction, gradient: Instruction
     window = _window(op, dims := op.ints(shape))
     shares = _averaged(Term(widened(gradient)), window, dims)
     return windowed(shares.inst, transposed_window(window, dims)).to(gradient.dtype).inst
+
+
+@BUILT_IN.lowers("MaxPoolWithArgmax", outputs=("output", "argmax"))
+def max_pool_with_places(op: Context, x: Instruction) -> list[Instruction]:
+    """A place counts the elements of its image, or of the whole batch."""
+    dims, dtype = x.shape.dims, op.dtype("Targmax", DType.S64)
+    counted = dims if op.attr("include_batch_in_index", False) else dims[1:]
+    places = spread(hlo.reshape(counting([math.prod(counted)], 0, dtype).inst, counted), dims)
+    return first_best("reduce-window", x, places, "maximum", window=_window(op, dims))

@@ -44,7 +44,7 @@ def batch_matmul(op: Context, a: Instruction, b: Instruction) -> Instruction:
     return _einsum(f"...{left},...{right}->...ij", [a, b])
 
 
-BUILT_IN.add("Einsum XlaEinsum", lambda op, *xs: _einsum(op.attr("equation"), xs))
+BUILT_IN.add("Einsum", lambda op, *xs: _einsum(op.attr("equation"), xs))
 
 
 def _einsum(equation: str, xs: Sequence[Instruction]) -> Instruction:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from hloom import hlo
 from hloom.hlo import DType, Instruction, Shape, Term, WindowDim
@@ -51,28 +52,32 @@ def reduce(op: Context, x: Instruction, axes: Instruction) -> Instruction:
     return reshaped(result.to(x.dtype).inst, kept if op.attr("keep_dims", False) else result.dims)
 
 
-@BUILT_IN.lowers("ArgMax ArgMin")
-def arg_extreme(op: Context, x: Instruction, axis: Instruction) -> Instruction:
-    """The first of the best. A NaN is never the best."""
-    d, is_max = axis_of(op.int(axis), x.shape.rank), op.type == "ArgMax"
-    worst = identity_of("maximum" if is_max else "minimum", x.dtype)
-    dtype = DType.S32 if x.shape.dims[d] < 2**31 else DType.S64
+def first_best(
+    opcode: str, x: Instruction, places: Instruction, extreme: str, **attributes: Any
+) -> list[Instruction]:
+    """Reduce to the "maximum" or "minimum" and its first place. A NaN is never the best."""
+    worst = identity_of(extreme, x.dtype)
 
     def better(a: Term, i: Term, b: Term, j: Term) -> list[Term]:
-        is_first = (a > b if is_max else a < b) | (a.equals(b) & (i < j))
+        is_first = (a > b if extreme == "maximum" else a < b) | (a.equals(b) & (i < j))
         return [is_first.select(a, b), is_first.select(i, j)]
 
     values = Term(x).differs(Term(x)).select(Term(worst), Term(x)).inst if x.dtype.is_float else x
-    best = hlo.make(
-        "reduce",
-        values,
-        counting(x.shape.dims, d, dtype).inst,
-        worst,
-        identity_of("minimum", dtype),
-        dimensions=[d],
-        to_apply=computation(op.type, [x.dtype, dtype] * 2, better),
+    combine = computation(f"first_{extreme}", [x.dtype, places.dtype] * 2, better)
+    starts = worst, identity_of("minimum", places.dtype)
+    best = hlo.make(opcode, values, places, *starts, to_apply=combine, **attributes)
+    return [hlo.get_tuple_element(best, i) for i in range(2)]
+
+
+@BUILT_IN.lowers("ArgMax ArgMin")
+def arg_extreme(op: Context, x: Instruction, axis: Instruction) -> Instruction:
+    d, extreme = (
+        axis_of(op.int(axis), x.shape.rank),
+        "maximum" if op.type == "ArgMax" else "minimum",
     )
-    return converted(hlo.get_tuple_element(best, 1), op.dtype("output_type", DType.S64))
+    places = counting(x.shape.dims, d, DType.S32 if x.shape.dims[d] < 2**31 else DType.S64)
+    _, place = first_best("reduce", x, places.inst, extreme, dimensions=[d])
+    return converted(place, op.dtype("output_type", DType.S64))
 
 
 def _log_add_exp(a: Term, b: Term) -> Term:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from hloom import hlo
 from hloom.hlo import Instruction
 from hloom_plugins.frontends.tensorflow import protos
 from hloom_plugins.frontends.tensorflow.context import Context
@@ -16,7 +17,7 @@ from hloom_plugins.frontends.tensorflow.values import (
 )
 
 
-@BUILT_IN.lowers("Const HostConst")
+@BUILT_IN.lowers("Const")
 def const(op: Context) -> Value:
     tensor = op.attr("value")
     kind = protos.type_name(tensor.dtype)
@@ -55,3 +56,9 @@ BUILT_IN.add(
     lambda op: Opaque(f"the string '{op.node.name}'"),
     ignores_inputs=True,
 )
+
+
+@BUILT_IN.lowers("DeviceIndex")
+def device_index(op: Context) -> Instruction:
+    """Of the variants of a function, take the one for the CPU, which has only ordinary ops."""
+    return hlo.constant([*op.attr("device_names"), "CPU"].index("CPU"), hlo.DType.S32)
