@@ -14,6 +14,8 @@ CASES = {
     "direct": [
         ("2,9,11,20", "3,3,20,37", f"{PADDED}, {FORWARD}"),
         ("1,5,5,700", "3,3,700,24", f"{PADDED}, {FORWARD}"),
+        ("2,9,11,40", "3,3,40,3", f"{PADDED}, {FORWARD}"),
+        ("1,5,5,1040", "3,3,1040,1", f"{PADDED}, {FORWARD}"),
         ("2,15,15,3", "5,5,3,16", f"window={{size=5x5 stride=2x2}}, {FORWARD}"),
         ("2,7,6,10", "3,3,9,10", "window={size=3x3 pad=2_1x2_1 lhs_dilate=2x2}, dim_labels=b01f_01oi->b01f"),
         ("2,7,6,10", "1,1,10,9", f"window={{size=1x1 pad=0_1x0_1 lhs_dilate=2x2}}, {FORWARD}"),

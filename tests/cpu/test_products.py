@@ -10,7 +10,7 @@ from hloom.hlo import DType
 from hloom_plugins.backends.cpu.kernels import tiles
 from hloom_plugins.backends.cpu.machine import Machine
 
-SIZES = [(1, 700, 300), (7, 2100, 45), (130, 34, 263), (50, 33, 16), (300, 1100, 70)]
+SIZES = [(1, 700, 300), (7, 2100, 45), (130, 34, 263), (50, 33, 16), (300, 1100, 70), (45, 2096, 3)]
 CONTRACTED = [(1, 0), (0, 0), (1, 1), (0, 1)]
 
 

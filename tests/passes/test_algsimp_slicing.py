@@ -116,3 +116,40 @@ def test_scattering_one_window_is_an_update(simplifies, column, row):
 )
 def test_other_scatters_stay(stays, text):
     stays(text)
+
+
+def scatter_by_rows(operand="broadcast(zero), dimensions={}", count=1, combiner="sum"):
+    rows = ", ".join("{" + ", ".join([f"{{{n}}}"] * count) + "}" for n in (4, 5, -1))
+    return f"""zero = f32[] constant(0)
+        u = f32[3,{count}] parameter(0)
+        i = s32[3,{count},1] constant({{{rows}}})
+        x = f32[3,5] {operand}
+        y = f32[3,5] scatter(x, i, u), update_window_dims={{}}, inserted_window_dims={{1}},
+          scatter_dims_to_operand_dims={{1}}, input_batching_dims={{0}},
+          scatter_indices_batching_dims={{0}}, index_vector_dim=2, to_apply={combiner}"""
+
+
+def test_adding_one_value_to_each_filled_row_is_a_select(simplifies):
+    simplifies(
+        scatter_by_rows(),
+        """zero = f32[] constant(0)
+        u = f32[3,1] parameter(0)
+        i = s32[3,1,1] constant({{{4}}, {{5}}, {{-1}}})
+        x = f32[3,5] broadcast(zero), dimensions={}
+        columns = s32[3,5] iota(), iota_dimension=1
+        flat = s32[3] reshape(i)
+        wanted = s32[3,5] broadcast(flat), dimensions={0}
+        is_hit = pred[3,5] compare(columns, wanted), direction=EQ
+        zeros = f32[3,1] broadcast(zero), dimensions={}
+        sums = f32[3,1] add(zeros, u)
+        values = f32[3] reshape(sums)
+        spread = f32[3,5] broadcast(values), dimensions={0}
+        y = f32[3,5] select(is_hit, spread, x)""",
+    )
+
+
+@pytest.mark.parametrize(
+    "change", [{"operand": "parameter(1)"}, {"count": 2}, {"combiner": "overwrite"}]
+)
+def test_other_scatters_by_rows_stay(stays, change):
+    stays(scatter_by_rows(**change))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from hloom import runtime
 from hloom_plugins.backends.cpu.site import Site
 
-SMALL_BYTES = 256
+SMALL_BYTES = 1024
 _MOST_INSTRUCTIONS = 1000  # LLVM's middle end takes about 0.1 ms for each.
 
 

@@ -1,5 +1,6 @@
 """Slices move towards their source, and indexing with constants becomes static."""
 
+import math
 from collections.abc import Sequence
 
 import hloom
@@ -128,6 +129,35 @@ def scatter_of_one_window(
         return None
     offsets = [hlo.constant(start, indices.dtype) for start in starts]
     return hlo.dynamic_update_slice(x, reshaped(update, window), offsets)
+
+
+@rules.add(match.op("scatter", x, indices, update))
+def scatter_of_one_in_each_row(
+    root: Instruction, x: Instruction, indices: Instruction, update: Instruction
+) -> Instruction | None:
+    """As in the gradient of a cross-entropy. A select fuses, so the filled array never exists."""
+    rows, combiner = root.attr("input_batching_dims"), root.attr("to_apply")
+    is_filled = x.opcode == "broadcast" and x.operands[0].shape.size == 1
+    is_one_each = (
+        indices.shape.size == update.shape.size == math.prod(x.shape.dims[d] for d in rows)
+    )
+    is_in_order = is_increasing(rows) and is_increasing(root.attr("scatter_indices_batching_dims"))
+    if not (is_filled and is_one_each and is_in_order and 0 < len(rows) == x.shape.rank - 1):
+        return None
+    (column,) = set(range(x.shape.rank)).difference(rows)
+    is_add = combiner.root.opcode == "add" and {*combiner.root.operands} == {*combiner.parameters}
+    is_counted = indices.dtype.is_signed and x.shape.dims[column] < 1 << indices.dtype.bits - 1
+    if not (is_add and is_counted) or tuple(root.attr("scatter_dims_to_operand_dims")) != (column,):
+        return None
+
+    def along_rows(value: Instruction) -> Instruction:
+        return hlo.broadcast(
+            reshaped(value, tuple(x.shape.dims[d] for d in rows)), x.shape.dims, rows
+        )
+
+    columns = hlo.iota(Shape.array(indices.dtype, x.shape.dims), column)
+    is_hit = hlo.compare(columns, along_rows(indices), "EQ")
+    return hlo.select(is_hit, hlo.add(x, along_rows(update)), x)
 
 
 def _constant_integers(inst: Instruction) -> list[int] | None:

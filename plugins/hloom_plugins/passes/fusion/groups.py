@@ -11,6 +11,7 @@ _UPDATE_OPERAND = {"dynamic-update-slice": 1, "scatter": 2}
 _MOST_POSITIONS = 32
 _SHORT_REDUCTION = 16
 _MANY_ROWS = 16
+_WORTH_THREADS = 1 << 17  # Elements.
 
 
 class Group:
@@ -72,6 +73,9 @@ class Group:
             rows, work = min(map(trips, positions)), max(x.shape.size for x in inst.operands)
             if rows > accesses.shape.size and work >= _SHORT_REDUCTION * inst.shape.size:
                 rows = 1  # Inside another reduction, it would lose its own loops to share out.
+            shared = (trips(p) for x in accesses.inner for p in accesses.positions[x])
+            if work > _WORTH_THREADS and not accesses.is_parallel(min(shared, default=rows), work):
+                return False  # Each thread would repeat a reduction that is already here.
             return inst not in accesses.guarded and accesses.is_parallel(rows, work)
         return True
 

@@ -38,7 +38,8 @@ def _estimate_loops(machine: Machine, conv: hlo.Instruction, constant_filter: bo
     products = conv.shape.size * math.prod(indexing.inner_extents(conv))
     lanes, in_group = machine.lanes(conv.dtype), features // conv.attr("feature_group_count")
     if features == 1:  # Vectors run along the pixels or the input's features.
-        return Cost(machine.shared(1.5 * products / lanes))
+        is_plain = indexing.inner_extents(conv)[-1] == 1
+        return Cost(machine.shared((1.5 if is_plain else 8) * products / lanes))
     # Where a vector spans part of a group, its inputs have to be gathered.
     lanes = 1 if 1 < in_group < features else min(lanes, features)
     return Cost(machine.shared(3 * products / lanes))

@@ -15,7 +15,7 @@ from hloom.codegen.loops import pieces
 from hloom.codegen.memory import register_type
 from hloom_plugins.backends.cpu.kernels.contraction import Contraction, size
 from hloom_plugins.backends.cpu.kernels.operands import locate, unknown
-from hloom_plugins.backends.cpu.kernels.tiles import Tile, best_tile
+from hloom_plugins.backends.cpu.kernels.tiles import Tile, best_tile, deep_tile
 from hloom_plugins.backends.cpu.machine import Machine
 
 _DEEPEST_BLOCK = 1024  # A tile's rows of `a` should stay in the first-level cache.
@@ -114,7 +114,8 @@ class Blocking:
 
     @property
     def block_run(self) -> int:
-        return min(ceil_div(_even_part(self.run_length, self.depth_limit), 4) * 4, self.run_length)
+        part, unit = _even_part(self.run_length, self.depth_limit), max(self.tile.along, 4)
+        return min(ceil_div(part, unit) * unit, self.run_length)
 
     @property
     def block_depth(self) -> int:
@@ -152,11 +153,11 @@ def choose_blocking(machine: Machine, contraction: Contraction, *, constant_b: b
         contraction = contraction.in_pairs()
     axes = contraction.batch, contraction.rows, contraction.columns, contraction.depth
     batch, rows, columns, depth = map(size, axes)
-    tile = best_tile(
-        machine, dtype, rows, columns, streams=depth * columns * dtype.itemsize > _NEAREST_BYTES
-    )
+    run, streams = _run_of_a(contraction, dtype), depth * columns * dtype.itemsize > _NEAREST_BYTES
+    tile = best_tile(machine, dtype, rows, columns, streams=streams)
+    if run and run.stride == 1 and not contraction.partner:
+        tile = deep_tile(machine, dtype, rows, columns, run.length) or tile
     tiles, panels = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
-    run = _run_of_a(contraction, dtype)
     b_stride = None if constant_b else _stride_of_b(contraction, tile, tiles)
     room = machine.cache_bytes // dtype.itemsize
     is_streamed = b_stride is not None and b_stride * dtype.itemsize > _WIDEST_STRIDE // 2
@@ -200,7 +201,7 @@ def block_counts(items: int) -> list[int]:
 
 def _pairs_pay(machine: Machine, inst: hlo.Instruction) -> bool:
     """Whether one instruction can multiply two pairs of the operands' elements and add them."""
-    types = {x.dtype for x in inst.operands} if inst.opcode == "dot" else {None}
+    types = {x.dtype for x in inst.operands}
     if compute_type(inst) is hlo.DType.S32:
         return machine.target.is_x86 and types <= {hlo.DType.S8, hlo.DType.U8, hlo.DType.S16}
     return (

@@ -46,7 +46,7 @@ def _launch(site: Site, epilogue: Epilogue, blocking: Blocking, b: feeds.Panels)
     kept = blocking.block_tiles * blocking.block_panels if blocks > 1 else 1
     sums = site.reserve("panel", tile.dtype, kept * tile.size)
     grid = (blocking.batches, blocking.row_blocks, blocking.column_blocks)
-    unroll = unroll_for(blocking.block_run, blocking.run_length)
+    unroll = max(unroll_for(blocking.block_run, blocking.run_length), tile.along)
 
     with site.launch(math.prod(grid), cycles=blocking.work) as frame:
         k, elements = frame.k, frame.elements(epilogue.accesses)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
+from hloom import hlo
 from hloom.codegen.index import Index, lanes
 from hloom.codegen.kernel import INDEX, Code, Kernel
 from hloom.codegen.memory import Buffer
+from hloom.codegen.reducers import Reducer
 from hloom.codegen.values import POINTER, Value, llvm_type
 from hloom.hlo import DType
 from hloom_plugins.backends.cpu.machine import LINE_BYTES, Machine
@@ -15,6 +18,7 @@ _MOST_ROWS = 12  # Each row's address takes a general register.
 _PER_CYCLE = 2  # Multiply-adds, and also loads.
 _LATENCY = 4
 _PANEL_CYCLES = 2.6  # For each vector of `b`, which streams from the second-level cache.
+_FEW_COLUMNS = 4
 _MANY = 1 << 40
 
 
@@ -25,6 +29,8 @@ class Tile(NamedTuple):
     lanes: int
     streams: bool
     """Whether `b` is too large for the first-level cache."""
+    along: int = 1
+    """If above 1, vectors hold so many steps in depth instead, and each is one column."""
 
     @property
     def columns(self) -> int:
@@ -38,6 +44,8 @@ class Tile(NamedTuple):
     def cycles(self) -> float:
         """The time of one step in depth. Loads cost a little even where they overlap."""
         loads = self.rows + self.vectors
+        if self.along > 1:
+            return (self.rows * (self.vectors + 1) + 3 * self.vectors) / _PER_CYCLE / self.along
         busy = max(
             self.rows * self.vectors / _PER_CYCLE,
             loads / _PER_CYCLE,
@@ -58,6 +66,15 @@ def best_tile(
         for height in range(1, min((machine.registers - 1) // vectors - 1, _MOST_ROWS, rows) + 1)
     )
     return min(tiles, key=lambda t: -(-rows // t.rows) * -(-columns // t.columns) * t.cycles)
+
+
+def deep_tile(machine: Machine, dtype: DType, rows: int, columns: int, run: int) -> Tile | None:
+    """For too few columns to fill a vector, if `a` lies in contiguous runs that can."""
+    along = math.gcd(run, machine.lanes(dtype))
+    if columns > _FEW_COLUMNS or along < 2 * _FEW_COLUMNS or run < 2 * machine.lanes(dtype):
+        return None
+    height = min((machine.registers - 2) // columns - 1, _MOST_ROWS - _FEW_COLUMNS, rows)
+    return Tile(dtype, height, columns, 1, streams=False, along=along)
 
 
 class Ahead(NamedTuple):
@@ -137,17 +154,19 @@ def _emit(k: Kernel, multiplier: Multiplier, fetched: DType | None) -> None:
     taps, steps, resume = k.arguments[3:6]
     columns = [lanes(tile.lanes) + start for start in range(0, tile.columns, tile.lanes)]
     places = [(i, j) for i in range(tile.rows) for j in columns]
-    sums = {place: k.variable(k.constant(0, tile.dtype, tile.lanes)) for place in places}
+    zero = k.constant(0, tile.dtype, tile.lanes * tile.along)
+    sums = {place: k.variable(zero) for place in places}
     panel, ahead = k.variable(k.arguments[1]), k.variable(k.arguments[6 if fetched else 1])
 
     with k.when(resume.differs(0)):
         for (i, j), total in sums.items():
-            total.value = c[j + i * tile.columns]
+            earlier = c[j + i * tile.columns]
+            total.value = zero.with_lane(0, earlier) if tile.along > 1 else earlier
     with k.loop(k.bind(taps, 0, _MANY)) as tap:
         rows = [Buffer(table[tap * tile.rows + i], tile.dtype) for i in range(tile.rows)]
         with k.loop(k.bind(steps, 1, _MANY)) as step:
             b = Buffer(panel.value, tile.dtype)
-            for p in range(unroll):
+            for p in (lanes(tile.along) + first for first in range(0, unroll, tile.along)):
                 b_row = {j: b[j + p * b_stride] for j in columns}
                 for i, row in enumerate(rows):
                     a = row[(step * unroll + p) * a_stride]
@@ -159,5 +178,6 @@ def _emit(k: Kernel, multiplier: Multiplier, fetched: DType | None) -> None:
                 for column in range(0, tile.columns, LINE_BYTES // fetched.itemsize):
                     later.prefetch(column)
                 ahead.value = later.address(k.arguments[7])
+    add, is_deep = Reducer(k, hlo.scalar_computation("add", tile.dtype)), tile.along > 1
     for (i, j), total in sums.items():
-        c[j + i * tile.columns] = total.value
+        (c[j + i * tile.columns],) = add.across_lanes([total.value]) if is_deep else [total.value]
