@@ -129,16 +129,19 @@ def test_python_control_flow(judge):
     judge.frozen(collatz, [np.int32(1)], [np.int32(6)], [np.int32(30)])
 
 
-def test_gradients_through_loops_and_conditionals(judge):
+@pytest.mark.parametrize("for_xla", [False, True])
+def test_gradients_through_loops_and_conditionals(judge, for_xla):
     def program(x, n):
         def body(i, y):
             return i + 1, tf.sin(y) * x
 
         _, y = tf.while_loop(lambda i, _: i < n, body, (0, x), maximum_iterations=4)
-        z = tf.cond(n > 1, lambda: tf.exp(y * x) * y, lambda: tf.tanh(y) * x)
+        z = tf.cond(n > 1, lambda: tf.exp(y * x) * y, lambda: y - x)
         return z, tf.gradients(z, x)
 
-    judge.graph(program, *RUNS)
+    graph = judge.graph(tf.function(program, jit_compile=for_xla), *RUNS)
+    ops = {node.op for function in graph.library.function for node in function.node_def}
+    assert ("FakeParam" if for_xla else "OptionalNone") in ops
 
 
 def test_a_value_that_only_a_gradient_would_need_may_be_unbounded(judge):
