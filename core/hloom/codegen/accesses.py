@@ -20,6 +20,7 @@ from hloom.codegen.index import Index, Position, Var, flatten
 
 _STAGE_BYTES = 32 << 10  # Within the first-level cache.
 _ALL_STAGES_BYTES = 128 << 10  # They live on the stack.
+_VECTOR = 8  # Elements.
 _FEWEST_ROWS = 8  # With fewer, sharing rows among threads leaves some idle.
 _SERIAL_ELEMENTS = 16 << 10  # Less work than this is not shared among threads anyway.
 
@@ -75,6 +76,7 @@ class Accesses:
         self.lane_by_lane: set[hlo.Instruction] = set()
         """The reductions that a back end wants vectorized along their rows even under a vector."""
         self._staged_bytes = 0
+        self._stage_reads: list[Index] = []
         for root in roots:
             self.add_root(root)
 
@@ -125,7 +127,7 @@ class Accesses:
     def stage_dims(self, inst: hlo.Instruction) -> tuple[int, ...] | None:
         """The free dimensions of a stage that would spare `inst` from being computed twice."""
         shape = inst.shape
-        if inst.opcode in indexing.VIEWS or not inst.operands or not shape.is_array:
+        if inst.opcode in indexing.VIEWS or not (inst.operands and shape.is_array and shape.rank):
             return None
         if inst in self.guarded or self.evaluations(inst) < 1.5 * shape.size:
             return None
@@ -135,8 +137,11 @@ class Accesses:
             for d, index in enumerate(first)
             if index.variables <= set(self.counters) and all(p[d] == index for p in others)
         }
+        minor = next((d for d in shape.layout if shape.dims[d] > 1), 0)
         for rows in sorted({1, *agreed.values()}, reverse=True):
             free = tuple(d for d in shape.layout[::-1] if agreed.get(d, math.inf) > rows)
+            if minor not in free and shape.dims[minor] >= _VECTOR:
+                continue  # Vectors would have to run across memory, one column at a time.
             row = math.prod(shape.dims[d] for d in free)
             room = min(_STAGE_BYTES, _ALL_STAGES_BYTES - self._staged_bytes)
             if rows * row <= shape.size and 1 < row <= room // max(shape.dtype.itemsize, 4):
@@ -165,6 +170,7 @@ class Accesses:
     def landmarks(self) -> Iterator[Index]:
         """The indices other than load offsets that should stay simple when loops are merged."""
         yield from (bound.value for _, bound in self.bounds)
+        yield from self._stage_reads
         for inst in self.members:
             for position in self.positions[inst]:
                 if inst.opcode == "iota":
@@ -184,6 +190,8 @@ class Accesses:
         kept = indexing.without(next(iter(self.positions[inst])), free)
         counters = self.nested([inst.shape.dims[d] for d in free], trips(kept))
         self.stages[inst] = Stage(free, counters)
+        extents = [counter.extent for counter in counters]
+        self._stage_reads += [flatten([p[d] for d in free], extents) for p in self.positions[inst]]
         self._staged_bytes += math.prod(c.extent for c in counters) * max(inst.dtype.itemsize, 4)
         position = indexing.place(inst.shape.rank, _indices(free, counters), kept)
         self.positions[inst] = {position: None}

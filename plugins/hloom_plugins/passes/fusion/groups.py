@@ -68,7 +68,7 @@ class Group:
         if self.product or self.root.opcode == "scatter":  # These have loops of their own.
             return not reduces and accesses.stage_dims(inst) is None
         if reduces:
-            if self._has_short_rows and max(map(trips, positions)) < accesses.shape.size:
+            if max(map(trips, positions)) == self._short_rows:
                 return False  # On its own, it takes a row in each lane, and so do these loops.
             rows, work = min(map(trips, positions)), max(x.shape.size for x in inst.operands)
             if rows > accesses.shape.size and work >= _SHORT_REDUCTION * inst.shape.size:
@@ -95,10 +95,12 @@ class Group:
         return self.accesses.evaluations(inst)
 
     @property
-    def _has_short_rows(self) -> bool:
+    def _short_rows(self) -> int | None:
+        """How many rows the result has, if they are many and short."""
         shape = self.accesses.shape
         row = next((shape.dims[d] for d in shape.layout if shape.dims[d] > 1), 1)
-        return row <= self._profile.short_row and shape.size >= row * _MANY_ROWS
+        rows = shape.size // row
+        return rows if 1 < row <= self._profile.short_row and rows >= _MANY_ROWS else None
 
     def _is_strided_view(self, inst: hlo.Instruction) -> bool:
         return inst.opcode in indexing.VIEWS - {"broadcast", "copy", "reverse"} and all(
