@@ -148,3 +148,26 @@ def test_pooling_absorbs_padding_with_its_initial_value(simplifies):
 )
 def test_other_padding_stays_outside_pooling(stays, text):
     stays(text)
+
+
+def into_patches(window):
+    return f"""x = f32[2,3,4,7] parameter(0)
+        w = f32[6,3,5,4] parameter(1)
+        y = convolution(x, w), window={{size=4x5 {window}}}, dim_labels=bf01_oi10->1bf0"""
+
+
+def test_a_convolution_into_patches_is_a_dot(simplifies):
+    simplifies(
+        into_patches("pad=3_3x4_4 lhs_dilate=4x5 rhs_reversal=1x0"),
+        """x = f32[2,3,4,7] parameter(0)
+        w = f32[6,3,5,4] parameter(1)
+        r = reverse(w), dimensions={2}
+        d = dot(x, r), lhs_contracting_dims={1}, rhs_contracting_dims={1}
+        t = transpose(d), dimensions={2,4,0,3,1,5}
+        y = f32[35,2,6,16] reshape(t)""",
+    )
+
+
+@pytest.mark.parametrize("window", ["pad=3_2x4_4 lhs_dilate=4x5", "pad=3_3x4_4 lhs_dilate=4x4"])
+def test_cropped_or_overlapping_patches_stay(stays, window):
+    stays(into_patches(window))

@@ -1,5 +1,6 @@
 """Dots, convolutions and pooling absorb the transposes and pads around them."""
 
+import math
 from collections.abc import Sequence
 
 import hloom
@@ -10,6 +11,8 @@ from hloom_plugins.passes.algsimp.dimensions import Dims, inverse, is_increasing
 rules = hloom.Rules()
 x, other, order, padding, fill, initial = match.variables("x other order padding fill initial")
 transposed = match.transpose(x, dimensions=order)
+
+_FEW_TAPS = 16  # A convolution over a dilated input takes a kernel for each.
 
 
 @rules.add(match.dot(transposed, other))
@@ -55,6 +58,41 @@ def swap_dot_operands(x: Instruction, order: Dims) -> Instruction | None:
     shape = Shape.array(x.dtype, (x.shape.dims[d] for d in swapped_order))
     swapped = x.clone([rhs, lhs], shape, **attrs)
     return hlo.transpose(swapped, dimensions=[swapped_order.index(d) for d in order])
+
+
+@rules.add(match.convolution(x, other))
+def convolution_into_patches(
+    root: Instruction, x: Instruction, other: Instruction
+) -> Instruction | None:
+    """Each pixel becomes a patch of its own, as in the input gradient of a patch embedding."""
+    window, labels = root.attr("window"), root.attr("dim_labels")
+    is_apart = all(
+        w.base_dilation == w.size == w.low + 1 == w.high + 1 and w.stride == w.dilation == 1
+        for w in window
+    )
+    is_grouped = root.attr("feature_group_count") * root.attr("batch_group_count") > 1
+    if not is_apart or is_grouped or math.prod(w.size for w in window) <= _FEW_TAPS:
+        return None
+    flipped = [d for d, w in zip(labels.kernel_spatial, window, strict=True) if not w.reversed]
+    kernel = hlo.reverse(other, flipped)
+    pixels = [d for d in range(x.shape.rank) if d != labels.input_feature]
+    taps = [d for d in range(other.shape.rank) if d != labels.kernel_input]
+    patches = hlo.dot(
+        *(x, kernel, [labels.input_feature], [labels.kernel_input]),
+        shape=Shape.array(
+            root.dtype, [*(x.shape.dims[d] for d in pixels), *(other.shape.dims[d] for d in taps)]
+        ),
+        operand_precision=root.attrs.get("operand_precision"),
+    )
+    sources = {
+        labels.output_batch: [pixels.index(labels.input_batch)],
+        labels.output_feature: [len(pixels) + taps.index(labels.kernel_output)],
+    }
+    spatial = labels.output_spatial, labels.input_spatial, labels.kernel_spatial
+    for d, pixel, tap in zip(*spatial, strict=True):
+        sources[d] = [pixels.index(pixel), len(pixels) + taps.index(tap)]
+    order = [source for d in sorted(sources) for source in sources[d]]
+    return hlo.reshape(hlo.transpose(patches, order), root.shape.dims)
 
 
 @rules.add(match.convolution(transposed, other))
