@@ -9,11 +9,9 @@ from typing import Any
 
 import hloom
 from hloom import hlo
+from hloom_plugins.libraries import signatures
 
 LIBRARY_OPS = ("fft", "cholesky", "triangular-solve", "rng-get-and-update-state")
-_ROUTINES = (
-    "gees", "geev", "gehrd", "geqp3", "geqrf", "gesdd", "gesvd", "getrf", "gtsv", "potrf", "trsm",
-)  # fmt: skip
 _COMPLEX_TWINS = {"orgqr": "ungqr", "ormqr": "unmqr", "syevd": "heevd", "sytrd": "hetrd"}
 
 
@@ -24,14 +22,17 @@ def hloom_add_passes(passes: hloom.Passes) -> None:
 
 @hloom.hookimpl
 def hloom_add_custom_calls(calls: hloom.CustomCalls) -> None:
-    def add(target: str, module: str, function: str, native: Any = None) -> None:
-        calls.add(target, functools.partial(_run, module, function), native=native)
+    def add(target: str, module: str, function: str) -> None:
+        calls.add(target, functools.partial(_run, module, function))
 
-    for routine in (*_ROUTINES, *_COMPLEX_TWINS):
+    for routine in signatures.ROUTINES:
         for letter in "sdcz":
-            name = _COMPLEX_TWINS.get(routine, routine) if letter in "cz" else routine
-            native = functools.partial(_run, "batches", "kernel_for", routine, letter + name)
-            add(f"lapack_{letter}{name}_ffi", "lapack", routine, native)
+            name = letter + (_COMPLEX_TWINS.get(routine, routine) if letter in "cz" else routine)
+            calls.add(
+                f"lapack_{name}_ffi",
+                functools.partial(_evaluate_routine, routine, name),
+                native=functools.partial(_native_routine, routine, name),
+            )
     add("tridiagonal_solve_perturbed_ffi", "lapack", "perturbed_gtsv")
     add("cpu_lgamma_ffi", "functions", "lgamma")
     add("cpu_digamma_ffi", "functions", "digamma")
@@ -77,6 +78,16 @@ def _give_results_by_columns(call: hlo.Instruction) -> None:
 
 def _target(opcode: str) -> str:
     return f"__library${opcode}"
+
+
+def _evaluate_routine(routine: str, name: str, inst: hlo.Instruction, *operands: Any) -> Any:
+    signatures.check(routine, name[0], inst)
+    return _run("lapack", routine, inst, *operands)
+
+
+def _native_routine(routine: str, name: str, inst: hlo.Instruction) -> Any:
+    signatures.check(routine, name[0], inst)
+    return _run("batches", "kernel_for", routine, name, inst)
 
 
 def _run(module: str, function: str, *arguments: Any) -> Any:

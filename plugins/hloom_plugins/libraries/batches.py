@@ -19,9 +19,11 @@ from hloom.codegen import native
 from hloom.codegen.kernel import INDEX, Code, Kernel
 from hloom.codegen.memory import Buffer
 from hloom.codegen.values import POINTER, Value
-from hloom_plugins.libraries.lapack import BAD_MATRIX, settings_of
+from hloom_plugins.libraries.lapack import BAD_MATRIX
+from hloom_plugins.libraries.signatures import settings_of
 
 _MOST_COPIES, _MOST_ARGUMENTS = 4, 15
+_MOST_ELEMENTS = 1 << 28  # Of a matrix or a workspace, since LAPACK indexes in 32 bits.
 _BLOCK = 64  # Workspace for so many columns lets LAPACK take its blocked algorithms.
 
 # The table's words. A copy is (source, target, bytes), and an argument (base, offset, stride).
@@ -129,6 +131,8 @@ def kernel_for(routine: str, name: str, inst: hlo.Instruction) -> tuple[int, Any
     if routine not in _CALLS or not all(_is_for_fortran(shape, len(batch)) for shape in shapes):
         return None
     call = _CALLS[routine](*(_Array(*pair) for pair in enumerate(shapes)), **settings_of(inst))
+    if any(isinstance(x, int) and x >= _MOST_ELEMENTS for x in call.arguments):
+        return None  # A very long row or column makes for such a workspace.
     return _loop(), _table(_address(name), math.prod(batch), call)
 
 
@@ -162,10 +166,10 @@ def _table(function: int, matrices: int, call: _Call) -> ctypes.Array[ctypes.c_i
 
 
 def _is_for_fortran(shape: hlo.Shape, batch_rank: int) -> bool:
-    """Whether matrices lie one after another by columns, with sizes that a 32-bit index reaches."""
+    """Whether matrices lie one after another by columns, and are neither empty nor huge."""
     layout = (*range(batch_rank, shape.rank), *reversed(range(batch_rank)))
     is_in_order = shape.strides == shape.with_layout(layout).strides
-    return is_in_order and shape.size > 0 and math.prod(shape.dims[batch_rank:]) < 1 << 28
+    return is_in_order and shape.size > 0 and math.prod(shape.dims[batch_rank:]) < _MOST_ELEMENTS
 
 
 def _as_bytes(constant: bytes | str | int) -> bytes:

@@ -7,7 +7,6 @@ that it does not compute. Settings are the call's attributes, with LAPACK's lett
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from scipy import linalg
 
 import hloom
 from hloom import hlo
+from hloom_plugins.libraries.signatures import settings_of
 
 Array = NDArray[Any]
 Results = Sequence[Any]
@@ -41,19 +41,6 @@ def _batched(rank: int = 2) -> Callable[[Callable[..., Results]], Callable[..., 
         return run
 
     return decorate
-
-
-def settings_of(inst: hlo.Instruction) -> dict[str, Any]:
-    return _settings(inst.attr("backend_config") or "")
-
-
-@functools.lru_cache(maxsize=256)
-def _settings(config: str) -> dict[str, Any]:
-    """Read MLIR attributes such as `{uplo = 76 : ui8, left = true}`."""
-    return {
-        name: value == "true" if value.isalpha() else chr(int(value)) if letter else int(value)
-        for name, value, letter in re.findall(r"(\w+) = (\w+)( : ui8)?", config)
-    }
 
 
 @functools.cache
