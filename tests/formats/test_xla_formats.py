@@ -72,3 +72,25 @@ def test_an_error_in_stablehlo_text_has_its_place(tmp_path):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(hloom.HloomError, match="cannot read .*none.mlir"):
         hloom.load(tmp_path / "none.mlir")
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "i8", "i32"])
+def test_large_constants_keep_their_bits(tmp_path, dtype):
+    """In two functions, where they have the same name."""
+    size = 2048 * int(dtype.lstrip("bfi")) // 8
+    contents, kind = (
+        [np.random.default_rng(i).bytes(size) for i in range(2)],
+        f"tensor<64x32x{dtype}>",
+    )
+    first, second = (f'%c = stablehlo.constant dense<"0x{x.hex()}"> : {kind}' for x in contents)
+    (tmp_path / "large.mlir").write_text(f"""
+        func.func private @other() -> {kind} {{
+          {second}
+          return %c : {kind}
+        }}
+        func.func @main() -> ({kind}, {kind}) {{
+          {first}
+          %d = call @other() : () -> {kind}
+          return %c, %d : {kind}, {kind}
+        }}""")
+    assert [x.tobytes() for x in hloom.evaluate(hloom.load(tmp_path / "large.mlir"))] == contents

@@ -1,4 +1,4 @@
-"""Read HLO protos, and StableHLO text and bytecode. jaxlib turns each into HLO text."""
+"""Read HLO protos, and StableHLO text and bytecode. jaxlib turns each into a checked proto."""
 
 from __future__ import annotations
 
@@ -44,15 +44,16 @@ def read_stablehlo(path: Path) -> hlo.Module:
 def _converted(path: Path, what: str, convert: Callable[[Any], Any]) -> hlo.Module:
     if not importlib.util.find_spec("jaxlib"):
         raise hloom.HloomError(f"{path}: reading {what} needs hloom's `jax` extra")
-    xla = importlib.import_module("jaxlib.xla_client")
-    options = xla.hlo.HloPrintOptions()
-    options.print_large_constants = True
+    from hloom_plugins.frontends.inside_xla import protos  # Imports jaxlib.
+
     try:
-        text = convert(xla).to_string(options)
+        theirs = convert(importlib.import_module("jaxlib.xla_client"))
+        return protos.read(theirs.as_serialized_hlo_module_proto())
     except RuntimeError as error:
         reason = re.sub(r"^[A-Z_]+: (-:)?", "", str(error)).partition("\n")[0]
         raise hloom.HloomError(f"{path}: jaxlib cannot read this as {what}: {reason}") from None
-    return hlo.parse(text, source=f"{path} (as HLO text)")
+    except hlo.ParseError as error:
+        raise hloom.HloomError(f"{path}: {error}") from None
 
 
 def _is_stablehlo(path: Path) -> bool:
