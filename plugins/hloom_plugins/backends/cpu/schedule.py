@@ -56,7 +56,7 @@ class Schedule:
                     self.emit_run(step)
                 case runtime.Prepare():
                     self.emit_run(step.run, preparing=True)
-                case runtime.Copy() if self._swaps(step):
+                case runtime.Copy() if step.may_swap:
                     self._emit_swap(step)
                 case runtime.Copy():
                     self._emit_copy(step)
@@ -69,7 +69,7 @@ class Schedule:
 
     def _emit_loop(self, loop: runtime.Loop) -> None:
         k = self._k
-        homes = {swap: self._address(swap.target) for swap in loop.swaps if self._swaps(swap)}
+        homes = {swap: self._address(swap.target) for swap in loop.swaps}
         with k.repeat() as continue_if:
             self.emit(loop.condition)
             goes_on = Buffer(self._address(loop.predicate), DType.PRED)[0]
@@ -96,9 +96,6 @@ class Schedule:
             until_poll[0], arguments = self._until_poll.value, [*k.arguments, until_poll.pointer]
             self.status.value = k.call(inner.name, *arguments, result=DType.S32)
             self._until_poll.value = until_poll[0]
-
-    def _swaps(self, swap: runtime.Copy) -> bool:
-        return swap.may_swap
 
     def _emit_swap(self, swap: runtime.Copy) -> None:
         slots, (a, b) = self._table, map(self._slot.__getitem__, swap.buffers())
@@ -169,26 +166,23 @@ class _SmallLoop(Schedule):
     def run(self, loop: runtime.Loop) -> Value:
         k, uses = self._k, collections.Counter(loop.buffers())
         homes = {buffer: self._address(buffer) for buffer in uses}
-        self._local = {b: k.stack(DType.U8, b.size) for b in uses if b.size <= SMALL_BYTES}
+        local = {b: k.stack(DType.U8, b.size) for b in uses if b.size <= SMALL_BYTES}
         self._slot = {buffer: number for number, buffer in enumerate(uses)}
         self._table = Buffer.on_stack(k, POINTER, len(uses))
         for buffer, number in self._slot.items():
-            self._table[number] = self._local.get(buffer, homes[buffer])
+            self._table[number] = local.get(buffer, homes[buffer])
         # The memory of a buffer that only the loop knows may hold another by the end.
-        shared = [b for b in self._local if b.kind != "temporary" or uses[b] < self._layout.uses[b]]
+        shared = [b for b in local if b.kind != "temporary" or uses[b] < self._layout.uses[b]]
         for buffer in shared:
-            copy_bytes(k, self._local[buffer], homes[buffer], k.constant(buffer.size))
+            copy_bytes(k, local[buffer], homes[buffer], k.constant(buffer.size))
         until_poll = Buffer(k.arguments[2], INDEX)
         self._until_poll.value = until_poll[0]
         self._emit_loop(loop)
         until_poll[0] = self._until_poll.value
         changed = written(loop)
         for buffer in (b for b in shared if b in changed):
-            copy_bytes(k, homes[buffer], self._local[buffer], k.constant(buffer.size))
+            copy_bytes(k, homes[buffer], local[buffer], k.constant(buffer.size))
         return self.status.value
-
-    def _swaps(self, swap: runtime.Copy) -> bool:
-        return swap.may_swap and swap.target not in self._local
 
     def _call(self, function: str, *arguments: Value) -> None:
         self._k.call(function, *arguments).ir.attributes.add("alwaysinline")

@@ -18,8 +18,10 @@ def is_small(loop: runtime.Loop) -> bool:
                 is_short = site.updates or all(b.size <= SMALL_BYTES for b in step.results)
                 if not is_short or any(launch.tasks > 1 for launch in site.launches):
                     return False
-            case runtime.Copy() if step.target.size > SMALL_BYTES:
-                return False
+            case runtime.Copy():
+                instructions += 1
+                if step.may_swap or step.target.size > SMALL_BYTES:
+                    return False
             case runtime.Run() | runtime.Prepare():
                 return False
     return instructions <= _MOST_INSTRUCTIONS
