@@ -44,6 +44,19 @@ def test_what_it_cannot_take_is_refused():
         hloom.jit(lambda ref: ref[...], axis_name="batch")(jax.new_ref(jax.numpy.ones(2)))
 
 
+@pytest.mark.parametrize("collective", ["psum", "ppermute"])
+def test_a_local_shard_map_does_not_reach_other_ranks(as_rank, collective):
+    def local(x):
+        return getattr(jax.lax, collective)(x, "i", *[[(0, 0)]] * (collective == "ppermute"))
+
+    mesh, spec = jax.sharding.Mesh(jax.devices()[:1], "i"), jax.P("i")
+    mapped = jax.shard_map(local, mesh=mesh, in_specs=spec, out_specs=spec)
+    assert hloom.jit(mapped)(jax.numpy.ones(1)) == 1
+    as_rank(1, 2)
+    with pytest.raises(hloom.UnsupportedError, match="shard_map or pmap, .* give hloom.jit an axis_name"):
+        hloom.jit(mapped)(jax.numpy.ones(2))
+
+
 def test_the_example_trains_as_one_process_does(mpiexec):
     output = mpiexec(2, EXAMPLE)
     assert "ranks: 2; the loss fell from 2.3" in output

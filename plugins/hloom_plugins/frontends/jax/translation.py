@@ -113,6 +113,12 @@ class _Preparer:
         if eqn.primitive is hloom_p:
             del params["target"]
             return eqn.replace(primitive=core.primitives.call_p, params=params)
+        # In a job of several ranks, even one device's collectives would be taken to join them.
+        if eqn.primitive.name == "shard_map" and params["mesh"].size * runtime.job().size > 1:
+            raise hloom.UnsupportedError(
+                f"hloom.jit cannot compile {self.name}: it uses shard_map or pmap, which are for "
+                "JAX's devices; to span ranks, give hloom.jit an axis_name"
+            )
         has_effects = not all(map(ranks.is_axis_effect, eqn.effects))
         if "callback" in params or (has_effects and not any(core.jaxprs_in_params(params))):
             raise hloom.UnsupportedError(
