@@ -60,6 +60,7 @@ def test_different_programs_end_the_job(mpiexec, folder):
     (folder / "other.hlo").write_text(SUM.replace("multiply", "divide"))
     output = mpiexec([["sum.hlo"], ["other.hlo"]], *RUN, cwd=folder, fails=True)
     assert re.search(r"not run the same program:\n  rank 0 starts sum .*\n  rank 1 starts", output)
+    assert re.search(r"starts sum on \(\w+\[3\]", output)
 
 
 def test_an_error_before_mpi_starts_ends_the_job(mpiexec, folder):

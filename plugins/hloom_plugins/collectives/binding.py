@@ -45,7 +45,8 @@ def _begin(inst: hlo.Instruction) -> Call:
     devices.require(runtime.job().size, program)
     world = the_world()
     world.join(config["start_timeout"])
-    call = world.call(f"starts {program} ({config['digest']})", (config["digest"], devices))
+    description = f"starts {program} on ({config['parameters']}), with digest {config['digest']}"
+    call = world.call(description, (config["digest"], devices))
     call.patterns = list(map(Pattern.from_json, config["patterns"]))
     return call
 

@@ -7,6 +7,8 @@ one digest of the program. Control dependencies then carry that order through to
 from __future__ import annotations
 
 import itertools
+import textwrap
+from collections.abc import Sequence
 
 from hloom import hlo, runtime
 from hloom_plugins.collectives import calls
@@ -40,6 +42,7 @@ def rewrite(module: hlo.Module, start_timeout: int) -> None:
         calls.Kind.BEGIN,
         hlo.Shape(hlo.DType.TOKEN),
         program=module.name,
+        parameters=_listed(module.entry.signature.parameters),
         digest=hlo.structure_key(module.entry).hex()[:16],
         devices=devices,
         patterns=list(patterns),
@@ -48,3 +51,9 @@ def rewrite(module: hlo.Module, start_timeout: int) -> None:
     module.entry.add(begin).name = "begin"
     for first in sequences[module.entry][:1]:
         first.run_after(begin)
+
+
+def _listed(shapes: Sequence[hlo.Shape]) -> str:
+    """For the message when ranks disagree, as they do when a batch is shared out unevenly."""
+    text = ", ".join(shape.text(layouts=False) for shape in shapes)
+    return textwrap.shorten(text, 150, placeholder=" ...")

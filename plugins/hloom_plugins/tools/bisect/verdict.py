@@ -45,7 +45,7 @@ def blame_rewrite(lab: Lab, finding: Finding) -> tuple[int, list[str]]:
     lines = [f"Its rewrite {number} of {len(rewrites)} is at fault: {action} on {target}{where}"]
     change, _ = lab.attempt(functools.partial(_change, lab, spell.start))
     lines += _shortened([f"  {mark} {text}" for mark, text in change or ()])
-    if outcome.problem != finding.problem:
+    if not outcome.problem.endswith(finding.problem):
         lines.append(f"After it: {outcome.problem}")
     if spell.end is not None:
         lines.append(

@@ -36,7 +36,9 @@ def messages(job: Callable[[Send], None], seconds: float, *, quiet: bool = False
         child.join()
         if child.exitcode == -signal.SIGALRM:
             raise LostError(f"no answer within {seconds:.3g} s")
-        raise LostError(f"the process died with status {child.exitcode}")
+        status = child.exitcode or 0
+        cause = f" ({signal.strsignal(-status)})" if status < 0 else ""
+        raise LostError(f"the process died with status {status}{cause}")
     finally:
         child.kill()
         child.join()
