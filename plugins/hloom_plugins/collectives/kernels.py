@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import ctypes
 import enum
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from hloom.codegen.kernel import INDEX, Code, Kernel
 from hloom.codegen.memory import Buffer
 from hloom.codegen.values import POINTER, Value
 from hloom.hlo import DType
+from hloom_plugins.backends.cpu import clock
 from hloom_plugins.collectives.calls import Kind, Pattern
 
 AWAKE_NS = 1_000_000
@@ -137,11 +137,11 @@ def _emit_meet(k: Kernel, mpi: Any) -> None:
 def _emit_wait(k: Kernel) -> None:
     request, _, awake_ns, stall_ns = k.arguments
     is_done, status = Buffer.on_stack(k, DType.S32, 1), k.stack(INDEX, _STATUS_WORDS)
-    nap, start = Buffer.on_stack(k, INDEX, 2), _now(k)
+    nap, start = Buffer.on_stack(k, INDEX, 2), clock.nanoseconds(k)
     with k.repeat() as continue_if:
         _checked(k, "MPI_Test", request, is_done.pointer, status)
         continue_if(is_done[0].equals(0))
-        waited = _now(k) - start
+        waited = clock.nanoseconds(k) - start
         with k.when((waited > _SPIN_NS) & (waited < awake_ns)):
             k.call("sched_yield")
         with k.when(waited >= awake_ns):
@@ -167,9 +167,3 @@ def _report(k: Kernel, event: Event, detail: Value | None = None, *, when: Value
     with k.when(when):
         detail = k.constant(0) if detail is None else detail
         k.call("report", k.constant(event), k.arguments[1], detail)
-
-
-def _now(k: Kernel) -> Value:
-    clock = Buffer.on_stack(k, INDEX, 2)
-    k.call("clock_gettime", k.constant(time.CLOCK_MONOTONIC, DType.S32), clock.pointer)
-    return clock[0] * 10**9 + clock[1]

@@ -9,13 +9,13 @@ raises that again as soon as it runs. As in Python, only the main thread gets si
 from __future__ import annotations
 
 import functools
-import time
 
 from hloom.codegen import native
 from hloom.codegen.kernel import INDEX, Code, Kernel
 from hloom.codegen.memory import Buffer
 from hloom.codegen.values import POINTER
 from hloom.hlo import DType
+from hloom_plugins.backends.cpu import clock
 
 _MAIN_THREAD, _LAST_POLL, _EXCEPTION = range(3)  # The words of the state. An exception takes three.
 _POLL_NANOSECONDS = 50_000_000  # Python's lock can take 5 ms to get.
@@ -60,10 +60,9 @@ def _emit_call(k: Kernel) -> None:
 
 
 def _emit_poll(k: Kernel, state: Buffer) -> None:
-    raised, clock = k.variable(k.constant(0, DType.PRED)), Buffer.on_stack(k, INDEX, 2)
+    raised = k.variable(k.constant(0, DType.PRED))
     with k.when(k.call("pthread_self", result=INDEX).equals(state[_MAIN_THREAD])):
-        k.call("clock_gettime", k.constant(time.CLOCK_MONOTONIC, DType.S32), clock.pointer)
-        now = clock[0] * 10**9 + clock[1]
+        now = clock.nanoseconds(k)
         raised.value = state[_EXCEPTION].differs(0)  # Python has not run since the last one.
         with k.when(~raised.value & (now - state[_LAST_POLL] > _POLL_NANOSECONDS)):
             state[_LAST_POLL] = now

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import time
 from collections.abc import Callable, Iterator
 
 from hloom import runtime
 from hloom.codegen import native
 from hloom.codegen.kernel import INDEX, Code, Kernel
 from hloom.codegen.memory import Buffer
-from hloom.codegen.values import POINTER, Value
-from hloom.hlo import DType
+from hloom.codegen.values import POINTER
+from hloom_plugins.backends.cpu import clock
 from hloom_plugins.backends.cpu.machine import Machine
 from hloom_plugins.backends.cpu.program import Program
 from hloom_plugins.backends.cpu.schedule import Layout, Schedule
@@ -25,7 +24,7 @@ class ProfiledProgram(Program):
         with code.function("counters", [], POINTER, exported=True) as k:
             k.finish(k.address_of(self._counters))
         with code.function("nanoseconds", [], INDEX) as k:
-            k.finish(_now(k))
+            k.finish(clock.nanoseconds(k))
         super().__init__(code, machine, plan, flush=flush)
 
     def reader(self, library: native.Library) -> Callable[[], list[runtime.Timing]]:
@@ -74,9 +73,3 @@ class _TimedSchedule(Schedule):
         yield
         counters[first + 1] += k.call("nanoseconds", result=INDEX) - start
         counters[first] += 1
-
-
-def _now(k: Kernel) -> Value:
-    timespec = Buffer(k.stack(INDEX, 2), INDEX)
-    k.call("clock_gettime", k.constant(time.CLOCK_MONOTONIC, DType.S32), timespec.pointer)
-    return timespec[0] * 10**9 + timespec[1]
