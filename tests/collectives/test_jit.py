@@ -53,7 +53,9 @@ def test_a_local_shard_map_does_not_reach_other_ranks(as_rank, collective):
     mapped = jax.shard_map(local, mesh=mesh, in_specs=spec, out_specs=spec)
     assert hloom.jit(mapped)(jax.numpy.ones(1)) == 1
     as_rank(1, 2)
-    with pytest.raises(hloom.UnsupportedError, match="shard_map or pmap, .* give hloom.jit an axis_name"):
+    with pytest.raises(
+        hloom.UnsupportedError, match="shard_map or pmap, .* give hloom.jit an axis_name"
+    ):
         hloom.jit(mapped)(jax.numpy.ones(2))
 
 

@@ -7,7 +7,7 @@ import tokenize
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from hloom import hlo
 from hloom.errors import HloomError, suggestion
 from hloom.files import write_whole
 from hloom.runtime.arguments import conformed
+from hloom.runtime.values import arrays_in, assembled
 
 Array = NDArray[Any]
 
@@ -58,18 +59,12 @@ def read_arguments(paths: Sequence[Path], module: hlo.Module) -> list[Any]:
     if missing := [slot for slot in slots if slot not in found]:
         raise HloomError(f"{', '.join(map(str, paths))}: no array for {_listed(missing)}")
     arrays = (found[slot] for slot in slots)
-    return [_nested(parameter.shape, arrays) for parameter in parameters]
+    return [assembled(parameter.shape, arrays) for parameter in parameters]
 
 
 def named_results(result: Any, shape: hlo.Shape) -> dict[str, Array]:
-    arrays: list[Array] = []
-    for index, leaf in shape.leaves():
-        value = result
-        for i in index:
-            value = value[i]
-        if leaf.is_array:
-            arrays.append(np.asarray(value))
-    return {f"arr_{number}": array for number, array in enumerate(arrays)}
+    arrays = enumerate(arrays_in(result, shape))
+    return {f"arr_{number}": np.asarray(array) for number, (array, _) in arrays}
 
 
 def write(path: Path, arrays: Mapping[str, Array]) -> None:
@@ -141,12 +136,6 @@ def _typed(array: Array, shape: hlo.Shape) -> Array:
     wanted = shape.dtype.numpy
     is_raw = array.dtype == np.dtype(f"V{wanted.itemsize}") and wanted.isbuiltin != 1
     return array.view(wanted) if is_raw else array
-
-
-def _nested(shape: hlo.Shape, arrays: Iterator[Array]) -> Any:
-    if shape.is_tuple:
-        return tuple(_nested(part, arrays) for part in shape.elements)
-    return next(arrays) if shape.is_array else None
 
 
 def _listed(slots: Sequence[_Slot]) -> str:

@@ -7,6 +7,13 @@ from hloom.runtime.planner import Plan, plan
 from hloom.runtime.ranks import Job, job
 from hloom.runtime.rng_state import advance_rng_state
 from hloom.runtime.steps import Branch, Buffer, Copy, Loop, Needs, Prepare, Run, Step, walk
+from hloom.runtime.values import (
+    arrays_in,
+    assembled,
+    from_memory_order,
+    memory_dims,
+    to_memory_order,
+)
 
 __all__ = [
     "Branch",
@@ -26,9 +33,14 @@ __all__ = [
     "Timing",
     "advance_rng_state",
     "aligned",
+    "arrays_in",
+    "assembled",
+    "from_memory_order",
     "job",
     "leave_failure",
+    "memory_dims",
     "plan",
     "take_failure",
+    "to_memory_order",
     "walk",
 ]

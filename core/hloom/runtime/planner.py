@@ -1,7 +1,7 @@
 """Turn a module into steps over buffers, with as few copies as its values' lifetimes allow.
 
 Every value first gets a buffer of its own, and loops and in-place updates get explicit copies.
-That is plainly right. A copy is then dropped wherever its two buffers can be one.
+That is plainly right. The `Merger` then drops each copy whose two buffers can be one.
 """
 
 from __future__ import annotations
@@ -17,8 +17,10 @@ import attrs
 from hloom import hlo
 from hloom.errors import UnsupportedError
 from hloom.runtime.arena import lay_out
+from hloom.runtime.merging import Merger
 from hloom.runtime.schedule import schedule
-from hloom.runtime.steps import Branch, Buffer, Copy, Loop, Needs, Prepare, Run, Step, walk
+from hloom.runtime.steps import Branch, Buffer, Copy, Loop, Needs, Prepare, Run, Step
+from hloom.runtime.values import to_memory_order
 
 Describe = Callable[[hlo.Instruction, list[bool]], Needs | None]
 """Asks a back end for an instruction's kernel, telling it which operands are *fixed*: constants,
@@ -59,7 +61,7 @@ def plan(
             targets[i] = _Array(donors[donations[value.buffer.number]], value.shape)
             block.own.add(targets[i].buffer)
     planner.deliver(block, planner.inline(block, module.entry, parameters), targets)
-    steps = planner.resolved(block.steps)
+    steps = planner.merger.resolved(block.steps)
     used = (buffer for step in steps for buffer in step.buffers())
     buffers = list(dict.fromkeys([*(v.buffer for v in flat + results if v.shape.is_array), *used]))
     for number, constant in enumerate(b for b in buffers if b.kind == "constant"):
@@ -108,7 +110,7 @@ def _fresh(shape: hlo.Shape) -> _Value:
 class _Planner:
     def __init__(self, describe: Describe) -> None:
         self._describe = describe
-        self._merged: dict[Buffer, Buffer] = {}
+        self.merger = Merger()
         self.schedule: dict[hlo.Computation, list[hlo.Instruction]] = {}
 
     def inline(
@@ -125,7 +127,7 @@ class _Planner:
                 value = self._lower(block, inst, [values[x] for x in inst.operands])
             values[inst] = self._laid_out(block, value, inst.shape)
             for (index, _), array in zip(inst.shape.leaves(), values[inst], strict=True):
-                self._find(array.buffer).values.append((inst, index))
+                self.merger.find(array.buffer).values.append((inst, index))
         return values[computation.root]
 
     def _lower(self, block: _Block, inst: hlo.Instruction, operands: list[_Value]) -> _Value:
@@ -240,103 +242,15 @@ class _Planner:
         """End a block by putting `value` in `targets`, all at once, and drop needless copies."""
         value = self._laid_out(block, value, hlo.Shape.tuple_of(t.shape for t in targets))
         moves = list(zip(_buffers(value), _buffers(targets), strict=True))
-        uses: dict[Buffer, list[int]] = collections.defaultdict(list)
-        for time, step in enumerate(block.steps):
-            for buffer in dict.fromkeys(map(self._find, step.buffers())):
-                uses[buffer].append(time)
-        for source, _ in moves:
-            uses[self._find(source)].append(len(block.steps))
-
-        def merge(buffer: Buffer, into: Buffer) -> None:
-            self._merged[buffer] = into
-            into.values += buffer.values
-            earlier, later = uses[into], uses.pop(buffer)
-            uses[into] = [min(earlier[:1] + later[:1]), max(earlier[-1:] + later[-1:])]
-            block.own.discard(buffer)
-
-        for time, step in enumerate(block.steps):
-            if isinstance(step, Copy):
-                source, target = self._find(step.source), self._find(step.target)
-                if source in block.own and uses[source][-1] == time:
-                    merge(target, into=source)
-        final = {target for _, target in moves}
-        for source, target in moves:
-            source = self._find(source)
-            if source in block.own and source not in final and source.size == target.size:
-                born, last_use = uses[source][0], (uses[target] or [-1])[-1]
-                if last_use < born or (
-                    last_use == born < len(block.steps)
-                    and self._may_overwrite(block.steps[born], target, source)
-                ):
-                    merge(source, into=target)
-        for time, step in enumerate(block.steps):
-            for operand, result in sorted(step.needs.overwrites) if isinstance(step, Run) else ():
-                assert isinstance(step, Run)
-                old, new = self._find(step.operands[operand]), self._find(step.results[result])
-                are_private = {old, new} <= block.own and final.isdisjoint((old, new))
-                is_handover = are_private and uses[old][-1] == time == uses[new][0]
-                if is_handover and self._may_overwrite(step, old, new):
-                    merge(new, into=old)
-        block.steps += _in_sequence({target: self._find(source) for source, target in moves})
-
-    def _may_overwrite(self, step: Step, old: Buffer, new: Buffer) -> bool:
-        if not isinstance(step, Run):
-            return False
-        results = [self._find(buffer) for buffer in step.results]
-        readers = [i for i, buffer in enumerate(step.operands) if self._find(buffer) is old]
-        return (
-            new in results
-            and old not in results
-            and all((i, results.index(new)) in step.needs.overwrites for i in readers)
-        )
-
-    def _find(self, buffer: Buffer) -> Buffer:
-        while buffer in self._merged:
-            buffer = self._merged[buffer]
-        return buffer
-
-    def resolved(self, steps: list[Step]) -> list[Step]:
-        """Name each buffer by what it was merged into, and drop the copies that do nothing."""
-        for step in walk(steps):
-            match step:
-                case Run():
-                    step.operands = list(map(self._find, step.operands))
-                    step.results = list(map(self._find, step.results))
-                case Copy() | Prepare():
-                    step.source, step.target = map(self._find, step.buffers())
-                case Loop():
-                    step.predicate = self._find(step.predicate)
-                    step.condition, step.body = map(self._useful, (step.condition, step.body))
-                case Branch():
-                    step.selector = self._find(step.selector)
-                    step.branches = list(map(self._useful, step.branches))
-        return self._useful(steps)
-
-    def _useful(self, steps: list[Step]) -> list[Step]:
-        def is_idle(copy: Copy) -> bool:
-            return not copy.target.size or self._find(copy.source) is self._find(copy.target)
-
-        return [step for step in steps if not (isinstance(step, Copy) and is_idle(step))]
-
-
-def _in_sequence(sources: dict[Buffer, Buffer]) -> list[Copy]:
-    """Order simultaneous copies. A source that is also overwritten is saved first."""
-    sources = {target: source for target, source in sources.items() if source is not target}
-    saved = {source: Buffer(source.size) for source in sources.values() if source in sources}
-    return [
-        *(Copy(source, spare) for source, spare in saved.items()),
-        *(Copy(saved.get(source, source), target) for target, source in sources.items()),
-    ]
+        block.steps += self.merger.end_block(block.steps, block.own, moves)
 
 
 def _invariant_leaves(body: hlo.Computation) -> Iterable[int]:
     """The leaves of a loop's state that its body hands back untouched."""
     root, (state,) = body.root, body.parameters
     for i, part in enumerate(root.operands if root.opcode == "tuple" else ()):
-        if part.opcode == "get-tuple-element" and (part.operands[0], part.attr("index")) == (
-            state,
-            i,
-        ):
+        is_of_state = part.opcode == "get-tuple-element" and part.operands[0] is state
+        if is_of_state and part.attr("index") == i:
             span = _leaf_span(root.shape, i)
             yield from range(span.start, span.stop)
 
@@ -356,7 +270,7 @@ def _constant(inst: hlo.Instruction) -> _Value:
     for (index, _), array in zip(inst.shape.leaves(), value, strict=True):
         array.buffer.kind = "constant"
         contents = functools.reduce(operator.getitem, index, literal)
-        array.buffer.contents = contents.transpose(array.shape.layout[::-1])
+        array.buffer.contents = to_memory_order(contents, array.shape)
     return value
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import hloom
-from hloom import hlo
+from hloom import hlo, runtime
 
 Array = NDArray[Any]
 
@@ -20,8 +20,9 @@ class Convention:
 
     def __init__(self, signature: hlo.Signature, donations: dict[int, int]) -> None:
         self._signature, self._donations = signature, donations
-        leaves = [leaf for _, leaf in signature.result.leaves() if leaf.is_array]
-        self._results = [([s.dims[d] for d in s.layout[::-1]], s.dtype.numpy) for s in leaves]
+        self._parameters = hlo.Shape.tuple_of(signature.parameters)
+        self._leaves = [leaf for _, leaf in signature.result.leaves() if leaf.is_array]
+        self._results = [(runtime.memory_dims(x), x.dtype.numpy) for x in self._leaves]
         self._takes_plain = all(map(_is_plain, signature.parameters))
         self._gives_array = _is_plain(signature.result)
         parts = signature.result.elements
@@ -29,7 +30,8 @@ class Convention:
 
     def inputs(self, arguments: list[Any]) -> list[Array]:
         if not self._takes_plain:
-            arguments = list(_in_memory_order(arguments, self._signature.parameters))
+            given = runtime.arrays_in(arguments, self._parameters)
+            arguments = list(itertools.starmap(runtime.to_memory_order, given))
         arrays = list(map(np.ascontiguousarray, arguments))
         if self._donations:
             shared = _overlapping(arrays)
@@ -53,27 +55,12 @@ class Convention:
             return outputs[0]
         if self._gives_plain_tuple:
             return tuple(outputs)
-        return _assembled(self._signature.result, iter(outputs))
+        arrays = map(runtime.from_memory_order, outputs, self._leaves)
+        return runtime.assembled(self._signature.result, arrays)
 
 
 def _is_plain(shape: hlo.Shape) -> bool:
     return shape.is_array and shape.layout == hlo.row_major(shape.rank)
-
-
-def _in_memory_order(values: Sequence[Any], shapes: Sequence[hlo.Shape]) -> Iterator[Array]:
-    for value, shape in zip(values, shapes, strict=True):
-        if shape.is_tuple:
-            yield from _in_memory_order(value, shape.elements)
-        elif shape.is_array:
-            yield value.transpose(shape.layout[::-1])
-
-
-def _assembled(shape: hlo.Shape, arrays: Iterator[Array]) -> Any:
-    if shape.is_tuple:
-        return tuple(_assembled(part, arrays) for part in shape.elements)
-    if not shape.is_array:
-        return None
-    return next(arrays).transpose([shape.layout[::-1].index(d) for d in range(shape.rank)])
 
 
 def _overlapping(arrays: Sequence[Array]) -> set[int]:

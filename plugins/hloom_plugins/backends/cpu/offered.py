@@ -27,13 +27,12 @@ def offered_call(inst: hlo.Instruction, compilation: hloom.Compilation) -> Exter
     if (prepare := known.get(name := call.config.algorithm or "")) is None:
         hint = hloom.suggestion(name, known.keys() - {name})
         raise hloom.UnsupportedError(f"no plugin can run the algorithm '{name}'{hint}")
-    order = call.result.layout[::-1]
 
     def run(_: hlo.Instruction, *operands: Any) -> Any:
-        memory = np.empty([call.result.dims[d] for d in order], call.result.dtype.numpy)
+        memory = np.empty(runtime.memory_dims(call.result), call.result.dtype.numpy)
         buffers = Buffers(
             operands,
-            memory.transpose(np.argsort(order).tolist()),
+            runtime.from_memory_order(memory, call.result),
             np.empty(call.scratch_bytes, np.uint8),
         )
         prepare(buffers)()

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 import hloom
-from hloom import hlo
+from hloom import hlo, runtime
 from hloom_plugins.backends.gpu.device import Device, Memory
 
 
@@ -80,13 +80,12 @@ def borrow(device: Device, value: Any, shape: hlo.Shape, place: str) -> Borrowed
 
 
 def downloaded(device: Device, address: int, shape: hlo.Shape) -> NDArray[Any]:
-    order = shape.layout[::-1]
     try:
-        array = np.empty([shape.dims[d] for d in order], shape.dtype.numpy)
+        array = np.empty(runtime.memory_dims(shape), shape.dtype.numpy)
     except MemoryError:
         raise hloom.HloomError(f"out of memory: a result takes {shape.byte_size} bytes") from None
     device.download(address, array)
-    return array.transpose([order.index(d) for d in range(shape.rank)])
+    return runtime.from_memory_order(array, shape)
 
 
 def _holds_device_array(value: object) -> bool:

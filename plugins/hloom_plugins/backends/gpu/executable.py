@@ -5,7 +5,7 @@ from __future__ import annotations
 import array
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -68,7 +68,7 @@ class GpuExecutable(runtime.Executable):
 
     def run(self, arguments: list[Any]) -> Any:
         device, parameters = self._device, self.signature.parameters
-        given = [x for pair in zip(arguments, parameters, strict=True) for x in _leaves(*pair)]
+        given = list(runtime.arrays_in(arguments, hlo.Shape.tuple_of(parameters)))
         shapes = [leaf for _, leaf in self.signature.result.leaves() if leaf.is_array]
         with device.active():
             borrowed = {
@@ -93,7 +93,7 @@ class GpuExecutable(runtime.Executable):
             if not borrowed:
                 places = zip(addresses[len(given) :], shapes, strict=True)
                 results = [arrays.downloaded(device, *place) for place in places]
-        return _assembled(self.signature.result, iter(results))
+        return runtime.assembled(self.signature.result, iter(results))
 
     def _meet(self, streams: set[int | None]) -> None:
         """Order our work with that of each stream. For an unknown one, wait for everything."""
@@ -112,7 +112,7 @@ class GpuExecutable(runtime.Executable):
         if isinstance(value, arrays.Borrowed):
             device.perform(lambda: device.copier(shape.byte_size)([value.address, staged]))
         else:
-            device.upload(staged, np.ascontiguousarray(value.transpose(shape.layout[::-1])))
+            device.upload(staged, np.ascontiguousarray(runtime.to_memory_order(value, shape)))
         return staged
 
 
@@ -120,17 +120,3 @@ def _with_device_arrays(checked: Any, original: Any) -> Any:
     if isinstance(checked, tuple):
         return tuple(map(_with_device_arrays, checked, original))
     return original if arrays.is_on_device(original) else checked
-
-
-def _leaves(value: Any, shape: hlo.Shape) -> Iterator[tuple[Any, hlo.Shape]]:
-    if shape.is_tuple:
-        for part, part_shape in zip(value, shape.elements, strict=True):
-            yield from _leaves(part, part_shape)
-    elif shape.is_array:
-        yield value, shape
-
-
-def _assembled(shape: hlo.Shape, leaves: Iterator[Any]) -> Any:
-    if shape.is_tuple:
-        return tuple(_assembled(part, leaves) for part in shape.elements)
-    return next(leaves) if shape.is_array else None
