@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
@@ -25,7 +26,10 @@ def messages(job: Callable[[Send], None], seconds: float, *, quiet: bool = False
     receiver, sender = multiprocessing.Pipe(duplex=False)
     context = multiprocessing.get_context("fork")
     child = context.Process(target=_work, args=(job, sender, seconds, quiet), daemon=True)
-    child.start()
+    with warnings.catch_warnings():
+        # Python and JAX warn that a fork may deadlock. This child has a timer, and runs no JAX.
+        warnings.filterwarnings("ignore", r".*fork\(\)")
+        child.start()
     sender.close()
     try:
         with contextlib.suppress(EOFError):
