@@ -79,7 +79,7 @@ function convolutionsSection(section) {
     : "";
   filteredTable(
     section,
-    `${count(calls)} calls of ${count(choices.length)} kinds.${advice}`,
+    `Calls: ${count(calls)}. Distinct kinds: ${count(choices.length)}.${advice}`,
     columns,
     choices,
     (choice) =>
