@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from hloom.evaluator.custom_calls import CustomCalls as CustomCalls
     from hloom.files import read_text as read_text
     from hloom.files import write_whole as write_whole
+    from hloom.framework.blame import located as located
     from hloom.framework.compilation import Compilation as Compilation
     from hloom.framework.compilation import Observer as Observer
     from hloom.framework.compilation import PassRun as PassRun
@@ -50,6 +51,7 @@ else:
         "evaluator": "evaluate",
         "evaluator.custom_calls": "CustomCalls",
         "files": "read_text write_whole",
+        "framework.blame": "located",
         "framework.compilation": "Compilation Observer PassRun",
         "framework.flags": "Flags",
         "framework.hookspecs": "Hooks hookimpl hookspec",

@@ -66,6 +66,9 @@ def test_parameters_follow_the_inputs(graph_file, inputs, expected):
             r"graph.pb: input 'x': its shape is \[\?, 2\].*inputs=\{'x': \(1, 2\)\}.*--tf_inputs=x=1x2",
         ),
         ({"inputs": {"x": (3, 3)}}, r"declares the shape \[\?, 2\], not \[3, 3\]"),
+        ({"inputs": {"x": "s32[3x2]"}}, "declares the type f32, not s32"),
+        ({"constants": {"bias": 1}}, r"constant 'bias': .* declares the shape \[2\], not \[\]"),
+        ({"flags": {"tf_inputs": "x=3,2"}}, "input '2': .*Join sizes with x"),
         ({"inputs": {"x": (None, 2)}}, r"input 'x': \(None, 2\) is no shape"),
         ({"inputs": {"x": (-1, 2)}}, "is no shape"),
         ({"inputs": {"x": "3by2"}}, "is no shape"),
@@ -94,12 +97,47 @@ def test_all_ends_of_a_graph_are_its_outputs(graph_file):
     assert [each.tolist() for each in run(path, BIAS)] == [[1], [1], [0, -1]]
 
 
-def test_the_results_of_a_traced_function_keep_their_order(graph_file):
-    lines = [
-        f"Identity{f'_{n}' * (n > 0)} = Identity(c{n})\nc{n} = Const() value={n}"
-        for n in range(11, -1, -1)
-    ]
-    assert [*map(int, run(graph_file("\n".join([*lines, "stray = Neg(c0)"]))))] == list(range(12))
+def test_the_results_of_a_frozen_function_keep_their_order(graph_file):
+    lines = [f"Identity_{n} = Identity(c{n})\nc{n} = Const() value={n}" for n in range(12, 1, -1)]
+    lines += "Identity_13 = Identity(Identity)", "Identity = Identity(c2)"
+    assert [*map(int, run(graph_file("\n".join(lines))))] == [*range(2, 13), 2]
+
+
+def test_a_node_named_identity_hides_no_other_output(graph_file):
+    path = graph_file("c = Const() value=1\nIdentity = Identity(c)\ny = Neg(c)")
+    assert run(path) == (1, -1)
+
+
+def frozen(*names):
+    lines = [f"{name} = Placeholder() dtype=f32 shape=[]" for name in names]
+    return "\n".join([*lines, f"all = Pack({', '.join(names)})", "Identity = Identity(all)"])
+
+
+def test_the_numbered_inputs_of_a_frozen_function_are_put_back_in_order(graph_file):
+    module = hloom.load(graph_file(frozen("args_10", "args_0_1", "args_2", "args_0")))
+    assert [p.name for p in module.entry.parameters] == ["args_0", "args_0_1", "args_2", "args_10"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_inputs_that_freezing_may_have_swapped_give_a_warning(graph_file):
+    path = graph_file(frozen("mask", "ids"))
+    with pytest.warns(RuntimeWarning, match="shuffle its inputs; this one takes mask, ids"):
+        hloom.load(path)
+    assert parameters(hloom.load(path, inputs=["ids"])) == ["ids f32[]", "mask f32[]"]
+
+
+def test_a_cut_takes_no_type_from_the_input_of_a_comparison(graph_file):
+    path = graph_file("c = Const() value=1\nis = Less(c, c) T=s32\ny = Cast(is) DstT=f32")
+    with pytest.raises(hloom.HloomError, match="its type is not declared"):
+        hloom.load(path, inputs={"is": ()})
+    assert run(path, np.True_, inputs={"is": "pred[]"}) == 1
+
+
+def test_a_misspelt_field_gives_a_warning(graph_file):
+    path = graph_file(LAYER, "a.pbtxt", as_text=True)
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b"nod {}")
+    with pytest.warns(RuntimeWarning, match='a.pbtxt:.*no field named "nod"'):
+        assert run(path, X, BIAS, inputs={"x": (3, 2)}).tolist() == Y
 
 
 COUNTER = """

@@ -48,7 +48,7 @@ class _CommandWithFlags(click.Command):
                 if "=" not in word and "extra argument" in error.message:
                     hint = f"give a flag's value as {word}=VALUE"
                     if meant := suggestion(word, options):
-                        hint = f"{word} is no option of this command{meant}"
+                        hint = f"{word} is no option of this command{meant} Or {hint}"
                     raise click.UsageError(f"{error.message}: {hint}", ctx) from None
             raise
 

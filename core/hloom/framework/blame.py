@@ -12,7 +12,7 @@ _OUR_FILES = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__, "<")
 
 
 @contextlib.contextmanager
-def located(place: str) -> Iterator[None]:
+def located(place: object) -> Iterator[None]:
     """Put `place` in front of the message of any `HloomError` from the block."""
     try:
         yield

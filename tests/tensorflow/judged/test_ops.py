@@ -325,6 +325,16 @@ def reductions(x=CUBE, n=WHOLE):
 
 
 @case
+def zeros_of_both_signs_tie(x=EDGES[[0, 1, 0, 1, 3]]):
+    return tf.math.top_k(x, 4)
+
+
+@case
+def gradients_of_complex_functions(y=COMPLEX[0], gradient=COMPLEX[1]):
+    return each("InvGrad ReciprocalGrad RsqrtGrad SigmoidGrad SqrtGrad TanhGrad", y, gradient)
+
+
+@case
 def searches(x=CUBE, n=WHOLE // 4, targets=ints(0, 4, 2, 9)):
     rows = tf.sort(n)
     return (

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import attrs
@@ -13,7 +12,7 @@ from hloom import hlo
 from hloom_plugins.frontends.tensorflow import protos
 from hloom_plugins.frontends.tensorflow.protos import Proto
 
-MAX_NESTING = 48
+_MAX_NESTING = 48
 """How deep calls, loops and branches may nest. Each takes up to two of HLO's 100 levels."""
 REQUIRED: Any = object()
 VARIABLES = "VarHandleOp", "VariableV2", "Variable"
@@ -98,11 +97,6 @@ def behind_identities(x: Output) -> Output:
     return x
 
 
-@contextlib.contextmanager
-def located(place: object) -> Iterator[None]:
-    """Put `place` in front of the message of any `HloomError` from the block."""
-    try:
-        yield
-    except hloom.HloomError as error:
-        error.args = (f"{place}: {error}",)
-        raise
+def check_nesting(depth: int, what: str = "calls, loops and branches") -> None:
+    if depth > _MAX_NESTING:
+        raise hloom.HloomError(f"{what} nest more than {_MAX_NESTING} deep")

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 import hloom
-from hloom_plugins.frontends.tensorflow.graph import Function, Node, Output, located
+from hloom_plugins.frontends.tensorflow.graph import Function, Node, Output
 from hloom_plugins.frontends.tensorflow.protos import Proto
 from hloom_plugins.frontends.tensorflow.table import Ops
 
@@ -53,7 +53,7 @@ class Library:
             )
         hloom.vlog(4, "Found function {} in the graph's library", name)
         if name not in self._parsed:
-            with located(f"function '{name}'"):
+            with hloom.located(f"function '{name}'"):
                 self._parsed[name] = self._function(self._protos[name])
         return self._parsed[name]
 
@@ -87,7 +87,7 @@ class Library:
             op = _SYNONYMS.get(proto.op, proto.op)
             nodes[proto.name] = Node(proto.name, op, attributes=proto.attr, position=position)
         for proto in node_defs:
-            with located(node := nodes[proto.name]):
+            with hloom.located(node := nodes[proto.name]):
                 for text in proto.input:
                     if text.startswith("^"):
                         node.controls.append(self.output(nodes, text[1:]).node)

@@ -13,7 +13,7 @@ from hloom import hlo
 from hloom.hlo import Instruction
 from hloom_plugins.frontends.tensorflow.constants import Constants
 from hloom_plugins.frontends.tensorflow.context import Context
-from hloom_plugins.frontends.tensorflow.graph import VARIABLES, Node, Output, located
+from hloom_plugins.frontends.tensorflow.graph import VARIABLES, Node, Output
 from hloom_plugins.frontends.tensorflow.protos import Proto
 from hloom_plugins.frontends.tensorflow.table import Lowering, Ops
 from hloom_plugins.frontends.tensorflow.validation import Schedule, Schedules
@@ -62,7 +62,7 @@ class Scope:
         outputs: dict[Node, Sequence[Value]] = {node: [value] for node, value in given.items()}
         for node in schedule.nodes:
             if node not in outputs:
-                with located(node):
+                with hloom.located(node):
                     outputs[node] = self._lower(Context(self, node, attributes), outputs)
         return outputs
 
@@ -106,7 +106,7 @@ class Scope:
         compiled = next((each for each in candidates if self._suits(each, operands)), None)
         if compiled is None:
             hloom.vlog(2, "Compiling function {} for {}", name, [*map(described, arguments)])
-            with located(f"function '{name}'"):
+            with hloom.located(f"function '{name}'"):
                 compiled = self._compile(name, inputs, resources, attributes)
             candidates.append(compiled)
 

@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import hloom
-from hloom_plugins.frontends.tensorflow.graph import (
-    VARIABLES,
-    Function,
-    Node,
-    Output,
-    located,
-)
+from hloom_plugins.frontends.tensorflow import tracing
+from hloom_plugins.frontends.tensorflow.graph import VARIABLES, Function, Node, Output
 from hloom_plugins.frontends.tensorflow.library import Library
 from hloom_plugins.frontends.tensorflow.validation import listed
 
 _WITHOUT_VALUE = "NoOp", "Assert", "PrintV2"
 _LEFTOVERS = "Const", "Placeholder", "Switch", "VarIsInitializedOp", *VARIABLES, *_WITHOUT_VALUE
-_FUNCTION_RESULT = re.compile(r"Identity(?:_(\d{1,9}))?")
 
 
 def main_function(
@@ -29,8 +23,8 @@ def main_function(
 ) -> Function:
     """The graph as a function. A wanted node that has no value, such as a training step, is run."""
     main = Function(name, [], [])
-    for text in wanted or _plain_outputs(nodes, library):
-        with located(f"output '{text}'"):
+    for text in wanted or _plain_outputs(list(nodes.values()), library):
+        with hloom.located(f"output '{text}'"):
             x = library.output(nodes, text.removeprefix("^"))
         if text.startswith("^") or _has_no_value(x.node):
             main.effects.append(x.node)
@@ -46,23 +40,33 @@ def _has_no_value(node: Node) -> bool:
     return node.op in _WITHOUT_VALUE or bool(is_write) or is_empty_call
 
 
-def _plain_outputs(nodes: Mapping[str, Node], library: Library) -> list[str]:
-    read = {x.node for node in nodes.values() for x in node.inputs}
-    unread = [node for node in nodes.values() if node not in read]
-    numbered = {
-        int(match[1] or 0): node.name
-        for node in unread
-        if node.op == "Identity" and (match := _FUNCTION_RESULT.fullmatch(node.name))
-    }
-    if numbered and sorted(numbered) == list(range(len(numbered))):  # As tf.function names them.
-        return [numbered[number] for number in sorted(numbered)]
+def traced_results(nodes: Sequence[Node]) -> list[Node]:
+    """The results of the `tf.function` that the graph came from, if it did."""
+    results = tracing.results(nodes)
+    known = set(results)
+    # Only a graph that is as it was traced still holds dead code.
+    is_traced = tracing.is_as_traced(nodes) or all(
+        x in known or x.op == "Exit" for x in _values(_ends(nodes))
+    )
+    return results if is_traced else []
 
-    awaited = {x for node in nodes.values() for x in node.controls}
-    ends = [node for node in unread if node not in awaited]
-    values = [node for node in ends if not _is_leftover(node)]
+
+def _ends(nodes: Sequence[Node]) -> list[Node]:
+    needed = {x for node in nodes for x in node.predecessors}
+    return [node for node in nodes if node not in needed]
+
+
+def _values(ends: list[Node]) -> list[Node]:
+    return [node for node in ends if not _is_leftover(node)]
+
+
+def _plain_outputs(nodes: Sequence[Node], library: Library) -> list[str]:
+    if results := traced_results(nodes):
+        return [node.name for node in results]
+    values = _values(ends := _ends(nodes))
     # A loop has an Exit for each variable, and most go unused.
     values = [node for node in values if node.op != "Exit"] or values
-    has_steps = any(node.op in VARIABLES for node in nodes.values()) and len(values) > 1
+    has_steps = any(node.op in VARIABLES for node in nodes) and len(values) > 1
     if not values or has_steps:
         raise hloom.HloomError(
             f"the graph does not make its outputs plain; nothing reads "

@@ -54,7 +54,7 @@ def read_graph(path: Path) -> Proto:
     message = _class("meta_graph", "MetaGraphDef")() if is_meta else GraphDef()
     try:
         if formats.is_text(path):
-            text_format.Merge(hloom.read_text(path), message, allow_unknown_field=True)
+            _merge_text(path, message)
         else:
             message.ParseFromString(path.read_bytes())
     except OSError as error:
@@ -67,6 +67,17 @@ def read_graph(path: Path) -> Proto:
     if not graph.node:
         raise hloom.HloomError(f"{path}: this holds no TensorFlow graph, or one without nodes")
     return graph
+
+
+def _merge_text(path: Path, message: Proto) -> None:
+    """A field that these protos lack may be a newer TensorFlow's, or a slip of the pen."""
+    text = hloom.read_text(path)
+    try:
+        text_format.Merge(text, message)
+    except text_format.ParseError as error:
+        message.Clear()
+        text_format.Merge(text, message, allow_unknown_field=True)
+        hloom.warn(f"{path}:{error!s:.300} Such fields are passed over.")
 
 
 def type_name(number: int) -> str:

@@ -8,13 +8,13 @@ from pathlib import Path
 import hloom
 import hloom_plugins.frontends.tensorflow.ops  # noqa: F401  (Fills the table.)
 from hloom import hlo
+from hloom_plugins.frontends.tensorflow import declarations, protos
 from hloom_plugins.frontends.tensorflow import inputs as feeding
-from hloom_plugins.frontends.tensorflow import protos
 from hloom_plugins.frontends.tensorflow.constants import Constants
 from hloom_plugins.frontends.tensorflow.context import Context
 from hloom_plugins.frontends.tensorflow.dump import Dumper
 from hloom_plugins.frontends.tensorflow.functionalization import functionalize
-from hloom_plugins.frontends.tensorflow.graph import Node, located
+from hloom_plugins.frontends.tensorflow.graph import Node
 from hloom_plugins.frontends.tensorflow.library import Library
 from hloom_plugins.frontends.tensorflow.lowering import Program, Scope, pick
 from hloom_plugins.frontends.tensorflow.outputs import main_function
@@ -34,7 +34,7 @@ def translate(
     graph = protos.read_graph(path)
     ops = Ops(BUILT_IN)
     hooks.hloom_add_tensorflow_ops(ops=ops)
-    with located(path):
+    with hloom.located(path):
         library = Library(graph, ops)
         dumper = Dumper(flags, path.stem, graph, library)
         dumper.before()
@@ -54,11 +54,11 @@ def _module(feeds: feeding.Feeds, schedules: Schedules, library: Library) -> hlo
     given: dict[Node, Value] = {}
     parameters: list[hlo.Instruction] = []
     for node, value in feeds.constants.items():
-        with located(f"constant '{node.name}'"):
-            given[node] = _bind(scope, node, feeding.constant_value(node, value))
+        with hloom.located(f"constant '{node.name}'"):
+            given[node] = _bind(scope, node, declarations.constant_value(node, value))
     for node, request in feeds.parameters(schedules.main.nodes).items():
-        with located(f"input '{node.name}'"):
-            shape = feeding.parameter_shape(node, request, schedules, library)
+        with hloom.located(f"input '{node.name}'"):
+            shape = declarations.parameter_shape(node, request, schedules, library)
             parameters.append(hlo.parameter(len(parameters), shape, node.name))
         given[node] = _bind(scope, node, parameters[-1])
     variables = {x: scope.state[x] for x in given.values() if isinstance(x, Resource)}
@@ -66,7 +66,7 @@ def _module(feeds: feeding.Feeds, schedules: Schedules, library: Library) -> hlo
     values = scope.run(schedules.main, given, {})
     results = []
     for x in main.results:
-        with located(f"output '{x}'"):
+        with hloom.located(f"output '{x}'"):
             value = pick(values, x)
             value = scope.state[value] if isinstance(value, Resource) else value
             results.append(Context(scope, x.node, {}).tensor(value))
@@ -89,7 +89,7 @@ def _module(feeds: feeding.Feeds, schedules: Schedules, library: Library) -> hlo
 def _bind(scope: Scope, node: Node, value: hlo.Instruction) -> Value:
     """What an input node yields: the value itself, or a handle to a variable that holds it."""
     value.metadata = hlo.Metadata.of(op_type=node.op, op_name=node.name)
-    if not feeding.is_variable(node):
+    if not declarations.is_variable(node):
         return value
     variable = Resource(node.name, is_reference=node.op in ("VariableV2", "Variable"))
     scope.state[variable] = value

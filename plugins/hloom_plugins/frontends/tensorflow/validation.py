@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import hloom
 from hloom_plugins.frontends.tensorflow.graph import (
-    MAX_NESTING,
     VARIABLES,
     Function,
     Node,
+    check_nesting,
     ordered,
     reached,
 )
@@ -70,7 +70,7 @@ class Schedules:
         wanted = [*(x.node for x in function.results), *effects]
         needed = set(reached(wanted, prerequisites(self._library, controls=False)))
         depth = max((callee.depth + 1 for node in order for callee in callees[node]), default=0)
-        _check_depth(depth)
+        check_nesting(depth)
         return Schedule(function, [node for node in order if node in needed], bool(effects), depth)
 
     def _callee(self, name: str, callers: list[str]) -> Schedule:
@@ -78,7 +78,7 @@ class Schedules:
             chain = " → ".join([*callers[callers.index(name) :], name])
             raise hloom.UnsupportedError(f"function '{name}' is recursive: {chain}")
         if name not in self.by_name:
-            _check_depth(len(callers) + 1)
+            check_nesting(len(callers) + 1)
             self.by_name[name] = self._schedule(self._library.find(name), [*callers, name])
         return self.by_name[name]
 
@@ -108,8 +108,3 @@ class Schedules:
 def listed(names: list[str]) -> str:
     more = len(names) - _NAMES_SHOWN
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-
-
-def _check_depth(depth: int) -> None:
-    if depth > MAX_NESTING:
-        raise hloom.HloomError(f"calls, loops and branches nest more than {MAX_NESTING} deep")

@@ -7,7 +7,7 @@ import contextlib
 import hloom
 from hloom_plugins.frontends.tensorflow.functionalization.conditionals import convert_conditionals
 from hloom_plugins.frontends.tensorflow.functionalization.loops import convert_loops
-from hloom_plugins.frontends.tensorflow.graph import MAX_NESTING, Function, located, reached
+from hloom_plugins.frontends.tensorflow.graph import Function, check_nesting, reached
 from hloom_plugins.frontends.tensorflow.library import Library
 from hloom_plugins.frontends.tensorflow.validation import prerequisites
 
@@ -16,9 +16,8 @@ def functionalize(main: Function, library: Library) -> None:
     """Edit `main` and all that it calls. What is made or changed joins the local library."""
     pending, seen = [(main, 0)], set()
     for function, depth in pending:
-        if depth > MAX_NESTING:
-            raise hloom.HloomError(f"calls, loops and branches nest more than {MAX_NESTING} deep")
-        with located(f"function '{function.name}'") if depth else contextlib.nullcontext():
+        check_nesting(depth)
+        with hloom.located(f"function '{function.name}'") if depth else contextlib.nullcontext():
             is_changed = convert_loops(function, library) | convert_conditionals(function, library)
             if is_changed and depth:
                 library.local[function.name] = function
@@ -26,5 +25,5 @@ def functionalize(main: Function, library: Library) -> None:
                 for name in library.callees(node):
                     if name not in seen:
                         seen.add(name)
-                        with located(node):
+                        with hloom.located(node):
                             pending.append((library.find(name), depth + 1))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import hloom
 from hloom_plugins.frontends.tensorflow import protos
-from hloom_plugins.frontends.tensorflow.graph import IDENTITIES, MAX_NESTING, Node, Output
+from hloom_plugins.frontends.tensorflow.graph import IDENTITIES, Node, Output, check_nesting
 
 SWITCHES = "Switch", "_SwitchN"
 
@@ -44,8 +44,7 @@ class Labels:
             else:
                 controls = (self.of_node[x] for x in node.controls)
                 label = frozenset().union(*map(self.of_output, node.inputs), *controls)
-            if len(label) > MAX_NESTING:
-                raise hloom.HloomError(f"branches nest more than {MAX_NESTING} deep")
+            check_nesting(len(label), "branches")
             self.of_node[node] = label
 
     def of_output(self, x: Output) -> Label:

@@ -14,12 +14,11 @@ import attrs
 import hloom
 from hloom_plugins.frontends.tensorflow.functionalization import slicing
 from hloom_plugins.frontends.tensorflow.graph import (
-    MAX_NESTING,
     Function,
     Node,
     Output,
     behind_identities,
-    located,
+    check_nesting,
     ordered,
     reached,
 )
@@ -45,7 +44,7 @@ def convert_loops(function: Function, library: Library) -> bool:
         if frame := _frame_after(node, frames):
             raise hloom.HloomError(f"{node} lies inside loop '{frame[-1]}', so it is no output")
     for frame in sorted(members, key=len, reverse=True):
-        with located(f"loop '{frame[-1]}'"):
+        with hloom.located(f"loop '{frame[-1]}'"):
             _Loop(frame[-1], members[frame]).convert(library)
     return bool(members)
 
@@ -71,10 +70,9 @@ def _frames(order: Iterable[Node]) -> dict[Node, Frame]:
             )
         frame = next(iter(sources), ())
         if node.op == "Enter":
-            with located(node):
+            with hloom.located(node):
                 frame = (*frame, str(node.attr("frame_name")))
-        if len(frame) > MAX_NESTING:
-            raise hloom.HloomError(f"loops nest more than {MAX_NESTING} deep")
+        check_nesting(len(frame), "loops")
         frames[node] = frame
     return frames
 

@@ -4,14 +4,8 @@ from __future__ import annotations
 
 from hloom.hlo import Instruction, Term
 from hloom_plugins.frontends.tensorflow.context import Context
-from hloom_plugins.frontends.tensorflow.ops.arrays import (
-    along,
-    counting,
-    reduced,
-    terms,
-    widened,
-)
-from hloom_plugins.frontends.tensorflow.ops.elementwise import add_formulas
+from hloom_plugins.frontends.tensorflow.ops.arrays import along, counting, reduced, terms, widened
+from hloom_plugins.frontends.tensorflow.ops.elementwise import Formula, add_formulas, conjugate
 from hloom_plugins.frontends.tensorflow.table import BUILT_IN
 
 _SELU_SCALE = 1.0507009873554805
@@ -27,6 +21,11 @@ def _softsign_gradient(gradient: Term, x: Term) -> Term:
     return gradient / (divisor * divisor)
 
 
+def _conjugating(formula: Formula) -> Formula:
+    """Some of TensorFlow's gradient ops conjugate `y`. The others leave that to the graph."""
+    return lambda y, gradient: formula(conjugate(y), gradient)
+
+
 add_formulas(
     {
         "Elu": lambda x: (x < 0).select(x.apply("exponential-minus-one"), x),
@@ -39,15 +38,15 @@ add_formulas(
         "Softsign": lambda x: x / (1 + abs(x)),
         # Of the gradient g, and of the op's input x or its result y.
         "EluGrad": lambda g, y: (y < 0).select(g * (y + 1), g),
-        "InvGrad ReciprocalGrad": lambda y, g: -g * y * y,
+        "InvGrad ReciprocalGrad": _conjugating(lambda y, g: -g * y * y),
         "Relu6Grad": lambda g, x: ((x > 0) & (x < 6)).select(g, 0),
         "ReluGrad": lambda g, x: (x > 0).select(g, 0),
-        "RsqrtGrad": lambda y, g: -0.5 * g * y * y * y,
+        "RsqrtGrad": _conjugating(lambda y, g: -0.5 * g * y * y * y),
         "SeluGrad": lambda g, y: g * (y < 0).select(y + _SELU_FLOOR, _SELU_SCALE),
         "SigmoidGrad": lambda y, g: g * y * (1 - y),
         "SoftplusGrad": lambda g, x: g * x.apply("logistic"),
         "SoftsignGrad": _softsign_gradient,
-        "SqrtGrad": lambda y, g: 0.5 * g / y,
+        "SqrtGrad": _conjugating(lambda y, g: 0.5 * g / y),
         "TanhGrad": lambda y, g: g * (1 - y * y),
     }
 )

@@ -27,9 +27,7 @@ from hloom_plugins.frontends.tensorflow.ops.windows import (
     window_of,
 )
 from hloom_plugins.frontends.tensorflow.table import BUILT_IN
-from hloom_plugins.frontends.tensorflow.values import (
-    described,
-)
+from hloom_plugins.frontends.tensorflow.values import described
 
 
 class _Convolution:

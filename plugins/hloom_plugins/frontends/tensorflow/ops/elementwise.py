@@ -12,13 +12,7 @@ import numpy as np
 from hloom import hlo
 from hloom.hlo import DType, Instruction, Term
 from hloom_plugins.frontends.tensorflow.context import Context
-from hloom_plugins.frontends.tensorflow.ops.arrays import (
-    along,
-    converted,
-    limits,
-    terms,
-    widened,
-)
+from hloom_plugins.frontends.tensorflow.ops.arrays import along, converted, limits, terms, widened
 from hloom_plugins.frontends.tensorflow.protos import Array
 from hloom_plugins.frontends.tensorflow.table import BUILT_IN
 

@@ -6,11 +6,7 @@ from collections.abc import Callable, Sequence
 
 from hloom import hlo
 from hloom.hlo import DType, Instruction, Shape, Term
-from hloom_plugins.frontends.tensorflow.ops.arrays import (
-    expanded,
-    reshaped,
-    without,
-)
+from hloom_plugins.frontends.tensorflow.ops.arrays import expanded, reshaped, without
 
 
 def repeated(

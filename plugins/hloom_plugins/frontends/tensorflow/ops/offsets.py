@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from hloom import hlo
 from hloom.hlo import Instruction
 from hloom_plugins.frontends.tensorflow.context import Context
-from hloom_plugins.frontends.tensorflow.ops.arrays import (
-    unstacked,
-)
+from hloom_plugins.frontends.tensorflow.ops.arrays import unstacked
 
 _Sum = dict[Instruction | None, int]
 """A multiple of each unknown, and under None a number."""

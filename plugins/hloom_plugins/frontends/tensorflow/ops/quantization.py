@@ -7,11 +7,7 @@ import numpy as np
 from hloom import hlo
 from hloom.hlo import DType, Instruction, Term
 from hloom_plugins.frontends.tensorflow.context import Context
-from hloom_plugins.frontends.tensorflow.ops.arrays import (
-    along,
-    axis_of,
-    terms,
-)
+from hloom_plugins.frontends.tensorflow.ops.arrays import along, axis_of, terms
 from hloom_plugins.frontends.tensorflow.table import BUILT_IN
 
 

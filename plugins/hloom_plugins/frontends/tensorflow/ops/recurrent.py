@@ -5,11 +5,7 @@ from __future__ import annotations
 from hloom import hlo
 from hloom.hlo import Instruction, Shape, Term
 from hloom_plugins.frontends.tensorflow.context import Context
-from hloom_plugins.frontends.tensorflow.ops.arrays import (
-    along,
-    cut,
-    terms,
-)
+from hloom_plugins.frontends.tensorflow.ops.arrays import along, cut, terms
 from hloom_plugins.frontends.tensorflow.ops.loops import item_at, repeated, with_item_at
 from hloom_plugins.frontends.tensorflow.table import BUILT_IN
 

@@ -110,6 +110,8 @@ def running_total(op: Context, x: Instruction, axis: Instruction) -> Instruction
 
 @BUILT_IN.lowers("TopKV2", outputs=("values", "indices"))
 def top_k(op: Context, x: Instruction, k: Instruction) -> list[Instruction]:
+    if x.dtype.is_float:  # The two zeros tie, whereas HLO puts one above the other.
+        x = Term(x).equals(0).select(0, Term(x)).inst
     best = hlo.make("topk", x, k=op.int(k))
     values, indices = (hlo.get_tuple_element(best, i) for i in range(2))
     return [values, converted(indices, op.dtype("index_type", DType.S32))]

@@ -28,11 +28,7 @@ from hloom_plugins.frontends.tensorflow.ops.arrays import (
 from hloom_plugins.frontends.tensorflow.ops.elementwise import conjugate
 from hloom_plugins.frontends.tensorflow.ops.offsets import difference
 from hloom_plugins.frontends.tensorflow.table import BUILT_IN
-from hloom_plugins.frontends.tensorflow.values import (
-    TensorList,
-    Value,
-    described,
-)
+from hloom_plugins.frontends.tensorflow.values import TensorList, Value, described
 
 
 def _sizes(op: Context, value: Any) -> Instruction:

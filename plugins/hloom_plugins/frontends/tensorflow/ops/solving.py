@@ -16,9 +16,7 @@ from hloom_plugins.frontends.tensorflow.ops.arrays import (
 from hloom_plugins.frontends.tensorflow.ops.elementwise import conjugate
 from hloom_plugins.frontends.tensorflow.ops.loops import item_at, repeated
 from hloom_plugins.frontends.tensorflow.table import BUILT_IN
-from hloom_plugins.frontends.tensorflow.values import (
-    described,
-)
+from hloom_plugins.frontends.tensorflow.values import described
 
 
 def _eliminated(a: Instruction, b: Instruction) -> list[Instruction]:

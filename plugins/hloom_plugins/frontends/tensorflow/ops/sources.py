@@ -6,15 +6,9 @@ from hloom import hlo
 from hloom.hlo import Instruction
 from hloom_plugins.frontends.tensorflow import protos
 from hloom_plugins.frontends.tensorflow.context import Context
-from hloom_plugins.frontends.tensorflow.ops.arrays import (
-    require,
-)
+from hloom_plugins.frontends.tensorflow.ops.arrays import require
 from hloom_plugins.frontends.tensorflow.table import BUILT_IN
-from hloom_plugins.frontends.tensorflow.values import (
-    Opaque,
-    Value,
-    described,
-)
+from hloom_plugins.frontends.tensorflow.values import Opaque, Value, described
 
 
 @BUILT_IN.lowers("Const")

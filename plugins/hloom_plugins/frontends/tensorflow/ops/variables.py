@@ -7,11 +7,7 @@ from collections.abc import Callable, Iterable
 from hloom import hlo
 from hloom.hlo import DType, Instruction, Term
 from hloom_plugins.frontends.tensorflow.context import Context
-from hloom_plugins.frontends.tensorflow.ops.arrays import (
-    as_coordinates,
-    require,
-    scattered,
-)
+from hloom_plugins.frontends.tensorflow.ops.arrays import as_coordinates, require, scattered
 from hloom_plugins.frontends.tensorflow.ops.gathering import (
     COMBINERS,
     combiner_of,
@@ -20,11 +16,7 @@ from hloom_plugins.frontends.tensorflow.ops.gathering import (
 )
 from hloom_plugins.frontends.tensorflow.ops.slicing import strided_update
 from hloom_plugins.frontends.tensorflow.table import BUILT_IN
-from hloom_plugins.frontends.tensorflow.values import (
-    Value,
-    described,
-    type_of,
-)
+from hloom_plugins.frontends.tensorflow.values import Value, described, type_of
 
 Update = Callable[..., Instruction]
 

@@ -7,11 +7,7 @@ from collections.abc import Sequence
 from hloom import hlo
 from hloom.hlo import WindowDim
 from hloom_plugins.frontends.tensorflow.context import Context
-from hloom_plugins.frontends.tensorflow.ops.arrays import (
-    Ints,
-    require,
-    without,
-)
+from hloom_plugins.frontends.tensorflow.ops.arrays import Ints, require, without
 
 
 def feature_axis(op: Context, rank: int) -> int:
