@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from hloom.framework.session import FlagsLike, PassesLike
 
 _TRIALS = 4
+_TRIALS_OF_SCALARS = 16
+"""Four draws of a single number too often have one sign."""
 _LARGEST_RANDOM_ARRAY = 200
 
 
@@ -144,7 +146,9 @@ def _verified(text: str, source: str) -> hlo.Module:
 def _value_difference(old: hlo.Module, new: hlo.Module, tolerance: float | None) -> str | None:
     from hloom.evaluator import can_evaluate, evaluate, mismatch, random_arguments
 
-    for seed in range(_TRIALS if can_evaluate(old) else 0):
+    shapes = (leaf for x in old.entry.parameters for _, leaf in x.shape.leaves())
+    trials = _TRIALS_OF_SCALARS if any(shape.size == 1 for shape in shapes) else _TRIALS
+    for seed in range(trials if can_evaluate(old) else 0):
         arguments = random_arguments(old, seed)
         got, want = evaluate(new, *arguments), evaluate(old, *arguments)
         if problem := mismatch(got, want, tolerance=tolerance):

@@ -146,3 +146,12 @@ def test_fuzzing_around_an_example_finds_a_missing_guard(fuzz_pass, make_plugin)
 def test_the_plugin_loads_nothing_heavy():
     code = "import sys, hloom.testing; print({'numpy', 'hloom.hlo'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_scalar_is_tried_with_both_signs(check_pass, make_plugin):
+    def drop(module):
+        module.entry.root.replace_with(module.entry.parameters[0])
+
+    before, after = (f"main {{ x = f32[] parameter(0) {rest} }}" for rest in ("\ny = abs(x)", ""))
+    with pytest.raises(pytest.fail.Exception, match="changed what the module computes"):
+        check_pass("drop", before, after, plugins=[make_plugin(passes={"drop": drop})])

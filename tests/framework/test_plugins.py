@@ -40,6 +40,8 @@ def test_a_module_is_loaded_by_name_and_only_once(tmp_path, monkeypatch):
         (PASS.format("'a,b', lambda module: None"), "use only letters"),
         (PASS.format("'a', lambda: None"), "must take the module"),
         (PASS.format("'a', lambda module, flag: None"), "needs a default; did you mean 'flags'?"),
+        (PASS.format("lambda module: None, 'a'"), "takes a name, then a function"),
+        (PASS.format("'a', lambda module: (yield)"), "pass 'a' would never run"),
         (PASS.format("1 / 0"), "mine.py:5)"),
         (PASS.replace("passes", "flags").format("'vlog', default=0, help=''"), "flag 'vlog' is taken by plugin 'hloom'"),
         (PASS.replace("passes", "flags").format("'a', default=None, help=''"), "the default None is no bool"),

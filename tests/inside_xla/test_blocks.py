@@ -28,6 +28,14 @@ def sine():
     return jax.jit(lambda x: jnp.sin(x))
 
 
+def test_a_block_can_be_entered_again(inside, sine):
+    block = inside("to-cos")
+    for _ in range(2):
+        with block:
+            assert applied(sine) == "cos"
+        assert applied(sine) == "sin"
+
+
 def test_no_program_outlives_the_passes_that_it_was_compiled_with(inside, sine):
     for function in sine, jnp.sin:
         assert applied(function) == "sin"

@@ -43,7 +43,7 @@ def test_a_named_pattern_captures_its_instruction():
         (x - 2, "difference", False),
         (3 - x, "difference", False),
         (0.1 * x, "scaled", True),
-        (match.op("add", x), "total", False),
+        (match.op(["add", "negate"], x), "total", False),
         (match.op(("subtract", "add")), "total", True),
         (match.transpose(dimensions=[1, 0]), "turned", True),
         (match.transpose(dimensions=[0, 1]), "turned", False),
@@ -61,3 +61,17 @@ def test_a_named_pattern_captures_its_instruction():
 )
 def test_what_matches(pattern, name, matches):
     assert (pattern.match(main[name]) is not None) == matches
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: match.op("negat", x), "unknown opcode 'negat'; did you mean 'negate'"),
+        (lambda: match.op(["add", "mul"]), "unknown opcode 'mul'"),
+        (lambda: match.op("add", x), "gives add a wrong number of operands"),
+        (lambda: match.transpose(x, dimension=order), "no attribute 'dimension'; did you mean"),
+    ],
+)
+def test_a_pattern_that_could_never_match_is_refused(build, message):
+    with pytest.raises(hloom.HloomError, match=message):
+        build()

@@ -105,3 +105,17 @@ def test_a_chain_deeper_than_the_python_stack():
     computation = hlo.Computation("main", value)
     one_rule(match.op("negate", -x), lambda x: x).apply(computation)
     assert len(computation) == 1
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "message"),
+    [
+        (lambda x: 0, "result of rule <lambda> must be an instruction, not int; for a number"),
+        (lambda x: hlo.Term(x) * -1, r"not Term; take its \.inst"),
+        (lambda x: hlo.multiply(x, -1), "an operand of multiply must be an instruction, not int"),
+        (lambda x, flags: None, "rule <lambda> takes flags, so pass them to apply"),
+    ],
+)
+def test_a_slip_in_a_rule_is_explained(rewrite, message):
+    with pytest.raises(hloom.HloomError, match=message):
+        one_rule(-x, rewrite).apply(parse("ROOT y = negate(p)"))

@@ -90,6 +90,10 @@ class Passes(Registry[Pass]):
         were edited since it last ran, with their callers. Any other parameter is an option that
         configs may set, and needs a default. The docstring's first line is the pass's help.
         """
+        if not (isinstance(name, str) and callable(function)):
+            raise PluginError("passes.add takes a name, then a function")
+        if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+            raise PluginError(f"pass '{name}' would never run, since it yields or is async")
         parameters = list(inspect.signature(function).parameters.values())
         if not parameters:
             raise PluginError(f"pass '{name}' must take the module as its first parameter")

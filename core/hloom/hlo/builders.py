@@ -21,6 +21,9 @@ def make(
     opcode: str, /, *operands: Instruction, shape: Shape | None = None, **attrs: Any
 ) -> Instruction:
     """Build any op. Give `shape` to choose a layout, or where the op leaves its result open."""
+    for x in operands:
+        if not isinstance(x, Instruction):
+            require_instruction(x, f"an operand of {opcode}")
     inst = Instruction(opcode, shape or UNKNOWN, operands)
     try:
         inst.set_attrs(**attrs)
@@ -29,6 +32,13 @@ def make(
         shapes = ", ".join(x.shape.text(layouts=False) for x in operands)
         raise InvalidHloError(f"cannot build {opcode}({shapes}): {error}") from None
     return inst
+
+
+def require_instruction(value: object, role: str) -> None:
+    if not isinstance(value, Instruction):
+        is_term = hasattr(value, "inst")
+        hint = "take its .inst" if is_term else "for a number, use hlo.full_like(x, number)"
+        raise InvalidHloError(f"{role} must be an instruction, not {type(value).__name__}; {hint}")
 
 
 def rebuild(inst: Instruction, *operands: Instruction, **attrs: Any) -> Instruction:

@@ -15,6 +15,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from hloom.errors import HloomError, suggestion
 from hloom.hlo.graph import Instruction
 from hloom.hlo.ops import OPS
 
@@ -22,6 +23,7 @@ Captures = dict[str, Any]
 Opcodes = tuple[str, ...] | None
 
 COMMUTATIVE = frozenset(opcode for opcode, traits in OPS.items() if traits.commutative)
+_ON_ANY_OP = "backend_config", "frontend_attributes", "sharding"
 
 
 def _operator(opcode: str, *, reflected: bool = False) -> Callable[[Pattern, Operand], Pattern]:
@@ -205,11 +207,27 @@ def op(opcode: str | Iterable[str], /, *operands: Operand, **attrs: object) -> P
 
     An attribute is given as the value that it must have, or as a pattern.
     """
+    opcodes = [opcode] if isinstance(opcode, str) else list(opcode)
+    _refuse_what_cannot_match(opcodes, len(operands), attrs)
     return _Op(
-        [opcode] if isinstance(opcode, str) else opcode,
+        opcodes,
         [_operand_pattern(operand) for operand in operands],
         {name: _attribute_pattern(wanted) for name, wanted in attrs.items()},
     )
+
+
+def _refuse_what_cannot_match(opcodes: list[str], count: int, attrs: Iterable[str]) -> None:
+    for opcode in opcodes:
+        if opcode not in OPS:
+            raise HloomError(f"unknown opcode '{opcode}'{suggestion(opcode, OPS)}")
+    ops = [OPS[opcode] for opcode in opcodes]
+    if count and not any(count == x.arity or (x.variadic and count > x.arity) for x in ops):
+        raise HloomError(f"a pattern gives {' or '.join(opcodes)} a wrong number of operands")
+    known = {name for x in ops for name in x.attributes}.union(_ON_ANY_OP)
+    for name in attrs:
+        if name not in known:
+            hint = suggestion(name, known)
+            raise HloomError(f"{' or '.join(opcodes)} has no attribute '{name}'{hint}")
 
 
 def either(first: Operand, *others: Operand) -> Pattern:

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from hloom.errors import HloomError, suggestion
 from hloom.framework.logging import vlog
+from hloom.hlo.builders import require_instruction
 from hloom.hlo.fuel import one_rewrite
 from hloom.hlo.graph import Computation, Instruction, post_order
 from hloom.hlo.match import Opcodes, Pattern, is_read_as_bytes
@@ -74,6 +75,9 @@ class Rules:
         self, target: Module | Computation, flags: object = None, *, layout_sensitive: bool = False
     ) -> None:
         """Rewrite until no rule fires. With `layout_sensitive`, every value keeps its layout."""
+        for rule in self._rules if flags is None else ():
+            if "flags" in rule.arguments:
+                raise HloomError(f"rule {rule.rewrite.__name__} takes flags, so pass them to apply")
         computations = target.computations if isinstance(target, Module) else [target]
         allowance = _REWRITES_PER_INSTRUCTION * sum(map(len, computations))
         for computation in computations:
@@ -105,6 +109,7 @@ class Rules:
                 given = {"root": inst, "flags": flags, **captures}
                 new = rewrite(**{name: given[name] for name in arguments})
                 if new is not None and new is not inst:
+                    require_instruction(new, f"the result of rule {rewrite.__name__}")
                     yield rewrite, new
 
     def _rules_for(self, inst: Instruction) -> list[_Rule]:

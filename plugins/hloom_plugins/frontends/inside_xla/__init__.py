@@ -14,4 +14,4 @@ def hloom_inside_xla(session: hloom.Session) -> AbstractContextManager[None]:
         raise hloom.HloomError("hloom.inside_xla needs JAX; install hloom with its `jax` extra")
     from hloom_plugins.frontends.inside_xla import blocks
 
-    return blocks.block(session)
+    return blocks.Block(session)

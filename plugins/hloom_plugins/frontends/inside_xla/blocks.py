@@ -25,7 +25,7 @@ _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 _FAILURE = re.compile(r"hloom failure (\d+)")
 
 _lock = threading.Lock()
-_open: dict[object, hloom.Session] = {}
+_open: list[Block] = []
 _hooked = contextlib.ExitStack()
 _numbers = itertools.count(1)
 _era = jax.make_user_context(0)
@@ -34,19 +34,26 @@ _failures: dict[int, BaseException] = {}
 _busy_threads: set[int] = set()
 
 
-@contextlib.contextmanager
-def block(session: hloom.Session) -> Iterator[None]:
-    key = object()
-    with _lock:
-        if not _open:
-            _hooked.enter_context(_hooked_into_xla())
-        _open[key] = session
-    try:
-        _forget_programs()
-        yield
-    finally:
+class Block(contextlib.ContextDecorator):
+    """It may be entered again and again, as a benchmark would."""
+
+    def __init__(self, session: hloom.Session) -> None:
+        self.session = session
+
+    def __enter__(self) -> None:
         with _lock:
-            del _open[key]
+            if not _open:
+                _hooked.enter_context(_hooked_into_xla())
+            _open.append(self)
+        try:
+            _forget_programs()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        with _lock:
+            _open.remove(self)
             if not _open:
                 _hooked.close()
         _forget_programs()
@@ -75,7 +82,7 @@ def _use_persistent_cache(is_on: bool) -> None:
 
 def _transform(proto: bytes) -> bytes | None:
     with _lock:
-        sessions = list(_open.values())
+        sessions = [block.session for block in _open]
     _busy_threads.add(threading.get_ident())
     try:
         return exchange.transformed(proto, sessions)
