@@ -254,3 +254,30 @@ def test_sizes_that_vary_are_refused(judge, either_control_flow, program, messag
     graph, _, outputs = judge.build(program, *RUNS[0])
     with pytest.raises(hloom.UnsupportedError, match=message):
         judge.load(graph.as_graph_def(), outputs=[outputs[0].name])
+
+
+@pytest.mark.parametrize("kind", ["scan", "map", "lstm"])
+def test_gradients_through_loops_over_tensor_lists(judge, kind):
+    x = np.linspace(-1, 1, 24, dtype=np.float32).reshape(2, 4, 3)
+    lstm = tf.keras.layers.LSTM(2, return_sequences=True)
+    lstm.build(x.shape)
+    forward = {
+        "scan": lambda x: tf.scan(lambda a, b: tf.tanh(a) + b, x),
+        "map": lambda x: tf.map_fn(lambda r: tf.cond(r[0, 0] > 0, lambda: r * r, lambda: -r), x),
+        "lstm": lstm,
+    }[kind]
+
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.sin(forward(x))
+        return tape.gradient(y, x)
+
+    concrete = tf.function(gradient, autograph=False).get_concrete_function(x)
+    inputs = {each.name: None for each in concrete.inputs}
+    module = judge.load(concrete.graph.as_graph_def(add_shapes=True), inputs=inputs)
+    weights = [
+        tf.raw_ops.ReadVariableOp(resource=handle, dtype=x.dtype).numpy()
+        for handle in concrete.captured_inputs
+    ]
+    judge.compare(hloom.compile(module)(x, *weights), [concrete(x)])

@@ -33,6 +33,8 @@ class TensorList:
     length: Instruction | None = None
     """Only for a list that is pushed and popped. Any other is always full."""
     may_grow: bool = False
+    pushed: frozenset[tuple[int, ...]] | None = None
+    """All that it can hold, if only one known constant was ever pushed. A loop saves sizes so."""
 
 
 @attrs.frozen
@@ -72,7 +74,7 @@ def type_of(value: Value) -> Hashable:
     """Equal for values that one computation could take alike."""
     if isinstance(value, TensorList):
         parts = type_of(value.buffer), type_of(value.length)
-        return value.dtype, value.capacity, value.element, value.may_grow, parts
+        return value.dtype, value.capacity, value.element, value.may_grow, value.pushed, parts
     return (value.dtype, value.shape.dims) if isinstance(value, Instruction) else value
 
 
@@ -80,8 +82,15 @@ def is_blank(value: Value) -> bool:
     return value is None or (isinstance(value, TensorList) and value.buffer is None)
 
 
+def also_holding(items: TensorList, others: frozenset[tuple[int, ...]] | None) -> TensorList:
+    pushed = None if items.pushed is None or others is None else items.pushed | others
+    return attrs.evolve(items, pushed=pushed if len(pushed or ()) <= 1 else None)
+
+
 def completed(value: Value, model: Value) -> Value:
-    """Give a blank value the type of `model`, and zeros for its contents."""
+    """Make `value` fit where `model` may stand too. A blank one gets zeros for its contents."""
+    if isinstance(value, TensorList) and isinstance(model, TensorList):
+        value = also_holding(value, model.pushed)
     if not is_blank(value) or is_blank(model) or not leaves([model]):
         return value
     (zeros,) = rebuilt([model], map(hlo.zeros_like, leaves([model])))

@@ -70,7 +70,7 @@ def _room_for(op: Context, items: TensorList, indices: Instruction, element: Dim
     if op.is_constant(indices) and (needed := max(op.ints(indices), default=-1) + 1) > capacity:
         require(items.may_grow, f"index {needed - 1} is outside {described(items)}")
         buffer, capacity = padded(buffer, {0: (0, needed - capacity)}), needed
-    return attrs.evolve(items, capacity=capacity, element=element, buffer=buffer)
+    return attrs.evolve(items, capacity=capacity, element=element, buffer=buffer, pushed=None)
 
 
 def with_item(op: Context, items: TensorList, index: Instruction, x: Instruction) -> TensorList:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 
 import hloom
@@ -109,7 +110,10 @@ def _branches(
     runs = [_Run(op, function, inputs, range(len(inputs))) for function in functions]
     changed = resources_among(x for run in runs for x in run.changed)
     outputs = [run.outputs(changed) for run in runs]
-    models = [min(each, key=is_blank) for each in zip(*outputs, strict=True)]
+    models = [
+        functools.reduce(completed, each, min(each, key=is_blank))
+        for each in zip(*outputs, strict=True)
+    ]
     computations = []
     for run, values in zip(runs, outputs, strict=True):
         values = [*map(completed, values, models)]

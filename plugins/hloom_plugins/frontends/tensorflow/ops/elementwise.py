@@ -147,7 +147,6 @@ def _tail_coefficients(dtype: DType) -> list[float]:
 add_formulas({names: _applying(opcode) for names, opcode in _OPCODES.items()})
 add_formulas(
     {
-        "AddN AccumulateNV2": lambda *xs: functools.reduce(Term.__add__, xs),
         "Angle": lambda x: x.apply("imag").apply("atan2", x.apply("real")),
         "Atan": lambda x: x.apply("atan2", 1),
         "ClipByValue": lambda x, low, high: x.apply("minimum", high).apply("maximum", low),

@@ -9,6 +9,7 @@ import attrs
 from hloom import hlo
 from hloom.hlo import DType, Instruction, Term
 from hloom_plugins.frontends.tensorflow.context import Context
+from hloom_plugins.frontends.tensorflow.ops.arrays import reshaped
 from hloom_plugins.frontends.tensorflow.ops.buffers import (
     FIXED_SIZE,
     allocated,
@@ -28,6 +29,7 @@ from hloom_plugins.frontends.tensorflow.values import (
     Opaque,
     TensorList,
     Value,
+    also_holding,
 )
 
 _lowers = functools.partial(BUILT_IN.lowers, takes_any=True)
@@ -45,7 +47,8 @@ def empty(op: Context, shape: Value, limit: Value) -> Value:
     is_bounded = op.is_constant(op.tensor(limit)) and op.int(limit) >= 0
     if not is_bounded or op.attr("element_dtype") in ("variant", "resource", "string"):
         return Opaque(f"the unbounded list '{op.node.name}'; {FIXED_SIZE}")
-    return attrs.evolve(reserve(op, shape, limit), length=hlo.constant(0, DType.S32))
+    length = hlo.constant(0, DType.S32)
+    return attrs.evolve(reserve(op, shape, limit), length=length, pushed=frozenset())
 
 
 @_lowers("TensorListFromTensor")
@@ -72,14 +75,32 @@ def push(op: Context, items: Value, x: Value) -> Value:
     length = as_list(items).length
     if length is None:
         return Opaque(f"the unbounded list '{op.node.name}'; {FIXED_SIZE}")
-    items = with_item(op, as_list(items), length, op.tensor(x))
-    return attrs.evolve(items, length=(Term(length) + 1).inst)
+    old, x = as_list(items), op.tensor(x)
+    new = attrs.evolve(with_item(op, old, length, x), length=(Term(length) + 1).inst)
+    if x.dtype is DType.S32 and x.shape.rank <= 1 and op.is_constant(x):
+        return also_holding(attrs.evolve(new, pushed=old.pushed), frozenset([tuple(op.ints(x))]))
+    return new
 
 
 @_lowers("TensorListPopBack", outputs=("output_handle", "tensor"))
 def pop(op: Context, items: Value, shape: Value) -> list[Value]:
     last = (Term(length_of(as_list(items))) - 1).inst
-    return [attrs.evolve(as_list(items), length=last), get_item(op, items, last, shape)]
+    x = get_item(op, items, last, shape)
+    for only in as_list(items).pushed or ():
+        x = reshaped(hlo.constant(only, x.dtype), x.shape.dims)
+    return [attrs.evolve(as_list(items), length=last), x]
+
+
+@_lowers("AddN AccumulateNV2")
+def add_all(op: Context, *xs: Value) -> Value:
+    """A gradient sums lists as it does tensors. One without a buffer holds zeros."""
+    if not isinstance(xs[0], TensorList):
+        return functools.reduce(hlo.add, map(op.tensor, xs))
+    filled = [(items, items.buffer) for items in map(as_list, xs) if items.buffer]
+    if not filled:
+        return xs[0]
+    total = functools.reduce(hlo.add, (buffer for _, buffer in filled))
+    return attrs.evolve(filled[0][0], buffer=total, pushed=None)
 
 
 @_lowers("TensorListScatterIntoExistingList")

@@ -49,7 +49,7 @@ BUILT_IN.add("ExpandDims", lambda op, x, axis: expanded(x, axis_of(op.int(axis),
 def zeros_like(op: Context, x: Value) -> Value:
     if not isinstance(x, TensorList):
         return hlo.zeros_like(op.tensor(x))
-    return attrs.evolve(x, buffer=x.buffer and hlo.zeros_like(x.buffer))
+    return attrs.evolve(x, buffer=x.buffer and hlo.zeros_like(x.buffer), pushed=None)
 
 
 @BUILT_IN.lowers("Reshape")
