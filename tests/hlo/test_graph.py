@@ -299,3 +299,8 @@ def test_a_bitcast_reads_the_same_bytes_after_a_replacement_in_another_layout():
     new = module.entry["old"].replace_with(hlo.negate(module.entry["x"]))
     assert module.entry.root.operands[1] is new
     assert hloom.evaluate(module, x)[0].tolist() == [0, -3, -1, -4, -2, -5]
+
+
+def test_a_number_is_no_replacement(redundant):
+    with pytest.raises(hloom.HloomError, match="replacement for product must be an instruction"):
+        redundant.entry.root.replace_with(0)

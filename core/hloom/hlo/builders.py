@@ -10,6 +10,7 @@ from hloom.errors import InvalidHloError
 from hloom.hlo.attributes import ConvDims, WindowDim
 from hloom.hlo.dtypes import DType
 from hloom.hlo.graph import Computation, Instruction
+from hloom.hlo.graph.instruction import require_instruction
 from hloom.hlo.inference.checks import UNKNOWN
 from hloom.hlo.shapes import Shape
 from hloom.hlo.verifier import checked_shape
@@ -32,13 +33,6 @@ def make(
         shapes = ", ".join(x.shape.text(layouts=False) for x in operands)
         raise InvalidHloError(f"cannot build {opcode}({shapes}): {error}") from None
     return inst
-
-
-def require_instruction(value: object, role: str) -> None:
-    if not isinstance(value, Instruction):
-        is_term = hasattr(value, "inst")
-        hint = "take its .inst" if is_term else "for a number, use hlo.full_like(x, number)"
-        raise InvalidHloError(f"{role} must be an instruction, not {type(value).__name__}; {hint}")
 
 
 def rebuild(inst: Instruction, *operands: Instruction, **attrs: Any) -> Instruction:

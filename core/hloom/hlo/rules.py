@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 
 from hloom.errors import HloomError, suggestion
 from hloom.framework.logging import vlog
-from hloom.hlo.builders import require_instruction
 from hloom.hlo.fuel import one_rewrite
 from hloom.hlo.graph import Computation, Instruction, post_order
+from hloom.hlo.graph.instruction import require_instruction
 from hloom.hlo.match import Opcodes, Pattern, is_read_as_bytes
 from hloom.hlo.module import Module
 

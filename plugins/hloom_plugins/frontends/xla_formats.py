@@ -44,11 +44,11 @@ def read_stablehlo(path: Path) -> hlo.Module:
 def _converted(path: Path, what: str, convert: Callable[[Any], Any]) -> hlo.Module:
     if not importlib.util.find_spec("jaxlib"):
         raise hloom.HloomError(f"{path}: reading {what} needs hloom's `jax` extra")
-    from hloom_plugins.frontends.inside_xla import protos  # Imports jaxlib.
+    from hloom_plugins.frontends import xla_protos  # Imports jaxlib.
 
     try:
         theirs = convert(importlib.import_module("jaxlib.xla_client"))
-        return protos.read(theirs.as_serialized_hlo_module_proto())
+        return xla_protos.read(theirs.as_serialized_hlo_module_proto())
     except RuntimeError as error:
         reason = re.sub(r"^[A-Z_]+: (-:)?", "", str(error)).partition("\n")[0]
         raise hloom.HloomError(f"{path}: jaxlib cannot read this as {what}: {reason}") from None

@@ -246,6 +246,7 @@ class Instruction:
         """
         if new is self:
             return new
+        require_instruction(new, f"the replacement for {self.name}")
         if check_shape and not self._shape.is_compatible(new._shape):
             raise InvalidHloError(
                 f"cannot replace {self.name}, of shape {self._shape}, "
@@ -311,3 +312,10 @@ class Instruction:
 
     def __repr__(self) -> str:
         return f"<{self.name} = {self._shape} {self._opcode}>"
+
+
+def require_instruction(value: object, role: str) -> None:
+    if not isinstance(value, Instruction):
+        is_term = hasattr(value, "inst")
+        hint = "take its .inst" if is_term else "for a number, use hlo.full_like(x, number)"
+        raise InvalidHloError(f"{role} must be an instruction, not {type(value).__name__}; {hint}")

@@ -10,17 +10,18 @@ from collections.abc import Sequence
 
 import hloom
 from hloom import hlo
-from hloom_plugins.frontends.inside_xla import copies, fusions, layouts, legal_ops, protos
+from hloom_plugins.frontends import xla_protos
+from hloom_plugins.frontends.inside_xla import copies, fusions, layouts, legal_ops
 from hloom_plugins.frontends.inside_xla.original import Original
 
 
 def transformed(proto: bytes, sessions: Sequence[hloom.Session]) -> bytes | None:
     """The `HloModuleProto` after each session's passes, or None if they changed nothing."""
-    with protos.denormals_kept():
-        if (result := _rewritten(protos.read(proto), sessions)) is None:
+    with xla_protos.denormals_kept():
+        if (result := _rewritten(xla_protos.read(proto), sessions)) is None:
             return None
         hloom.vlog(3, "XLA gets back:\n{}", result)
-        return protos.write(result, proto)
+        return xla_protos.write(result, proto)
 
 
 def _rewritten(module: hlo.Module, sessions: Sequence[hloom.Session]) -> hlo.Module | None:

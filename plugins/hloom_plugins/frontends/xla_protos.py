@@ -16,7 +16,7 @@ import numpy as np
 import hloom
 from hloom import hlo
 from hloom.hlo import DType
-from hloom_plugins.frontends.inside_xla import wire
+from hloom_plugins.frontends import wire
 
 _NOT_IN_TEXT = range(12, 17)
 """Fields of `HloModuleProto` that HLO text lacks, such as the shardings of a partitioned module."""
