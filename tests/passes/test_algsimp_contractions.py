@@ -171,3 +171,29 @@ def test_a_convolution_into_patches_is_a_dot(simplifies):
 @pytest.mark.parametrize("window", ["pad=3_2x4_4 lhs_dilate=4x5", "pad=3_3x4_4 lhs_dilate=4x4"])
 def test_cropped_or_overlapping_patches_stay(stays, window):
     stays(into_patches(window))
+
+
+CENTRED = """x = f32[9,4] parameter(0)
+    zero = f32[] constant(0)
+    t = f32[4,9] transpose(x), dimensions={1,0}
+    s = f32[4] reduce(t, zero), dimensions={1}, to_apply=sum
+    m = f32[4,9] broadcast(s), dimensions={0}
+    c = f32[4,9] subtract(t, m)
+    """
+
+
+def test_a_covariance_needs_no_transpose(simplifies):
+    simplifies(
+        CENTRED + "y = dot(c, c), lhs_contracting_dims={1}, rhs_contracting_dims={1}",
+        """x = f32[9,4] parameter(0)
+        zero = f32[] constant(0)
+        s = f32[4] reduce(x, zero), dimensions={0}, to_apply=sum
+        m = f32[9,4] broadcast(s), dimensions={1}
+        c = f32[9,4] subtract(x, m)
+        y = dot(c, c), lhs_contracting_dims={0}, rhs_contracting_dims={0}""",
+    )
+
+
+def test_a_transpose_moves_only_where_it_is_absorbed(simplifies):
+    reduced = CENTRED.replace("reduce(t, zero), dimensions={1}", "reduce(x, zero), dimensions={0}")
+    simplifies(CENTRED + "y = negate(c)", reduced + "y = negate(c)")

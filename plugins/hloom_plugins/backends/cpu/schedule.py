@@ -40,6 +40,8 @@ class Schedule:
     """Emits steps into a function of the arena and the context."""
 
     _inlines_loops = True
+    _most_touched = _BYTES_PER_POLL
+    """The most of one buffer that a loop's round is taken to touch."""
 
     def __init__(self, k: Kernel, layout: Layout) -> None:
         self._k, self._layout = k, layout
@@ -75,7 +77,9 @@ class Schedule:
             goes_on = Buffer(self._address(loop.predicate), DType.PRED)[0]
             continue_if(goes_on & self.status.value.equals(Status.DONE))
             self.emit(loop.body)
-            self._until_poll.value -= sum(buffer.size + 8 for buffer in loop.buffers())
+            self._until_poll.value -= sum(
+                min(b.size, self._most_touched) + 8 for b in loop.buffers()
+            )
             with k.when(self._until_poll.value < 0):
                 self._until_poll.value = k.constant(_BYTES_PER_POLL)
                 poll = Buffer(k.arguments[1], POINTER)[POLL]
@@ -162,6 +166,7 @@ class _SmallLoop(Schedule):
     """Inlines its kernels, and gives them small buffers on the stack, which end up in registers."""
 
     _inlines_loops = False
+    _most_touched = 16 * SMALL_BYTES  # It mostly takes slices of the larger ones.
 
     def run(self, loop: runtime.Loop) -> Value:
         k, uses = self._k, collections.Counter(loop.buffers())

@@ -1,4 +1,4 @@
-"""Dots, convolutions and pooling absorb the transposes and pads around them."""
+"""Dots, convolutions and reductions absorb the transposes and pads around them."""
 
 import math
 from collections.abc import Sequence
@@ -58,6 +58,29 @@ def swap_dot_operands(x: Instruction, order: Dims) -> Instruction | None:
     shape = Shape.array(x.dtype, (x.shape.dims[d] for d in swapped_order))
     swapped = x.clone([rhs, lhs], shape, **attrs)
     return hlo.transpose(swapped, dimensions=[swapped_order.index(d) for d in order])
+
+
+@rules.add(match.op("reduce", transposed, initial))
+def transposed_reduction(
+    root: Instruction, x: Instruction, initial: Instruction, order: Dims
+) -> Instruction | None:
+    reduced = sorted(order[d] for d in root.attr("dimensions"))
+    is_in_order = is_increasing(d for d in order if d not in reduced)
+    is_single = len(reduced) == 1  # Its elements then still come in the same order.
+    return root.clone([x, initial], dimensions=reduced) if is_in_order and is_single else None
+
+
+@rules.add(
+    match.op(["add", "subtract", "multiply", "divide"], transposed.used_once(), match.broadcast())
+)
+def transpose_just_before_dots(
+    root: Instruction, x: Instruction, order: Dims
+) -> Instruction | None:
+    """They absorb it there, as when a covariance centres transposed data."""
+    if root.is_root or any(user.opcode != "dot" for user in root.users):
+        return None
+    operands = (hlo.transpose(operand, inverse(order)) for operand in root.operands)
+    return hlo.transpose(root.clone(operands, Shape.array(root.dtype, x.shape.dims)), order)
 
 
 @rules.add(match.convolution(x, other))
