@@ -77,7 +77,7 @@ def _views(shape: hlo.Shape, addresses: Iterator[int]) -> Any:
         return tuple(_views(part, addresses) for part in shape.elements)
     if not shape.is_array:
         return np.zeros(0, bool)
-    memory = (ctypes.c_char * shape.byte_size).from_address(next(addresses) or 0)
+    memory: Any = (ctypes.c_char * shape.byte_size).from_address(next(addresses) or 0)
     strides = [stride * shape.dtype.itemsize for stride in shape.strides]
     return np.ndarray(shape.dims, shape.dtype.numpy, memory if shape.size else None, 0, strides)
 

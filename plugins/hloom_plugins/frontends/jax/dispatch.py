@@ -92,7 +92,7 @@ def _donations(ctx: mlir.LoweringRuleContext, operands: Sequence[Any]) -> dict[i
 def _digest(text: str, constants: Sequence[np.ndarray[Any, Any]]) -> bytes:
     digest = hashlib.sha256(text.encode())
     for constant in constants:
-        digest.update(constant.reshape(-1).view(np.uint8))
+        digest.update(constant.reshape(-1).view(np.uint8).data)
     return digest.digest()
 
 

@@ -142,7 +142,7 @@ def _launch(
 
 def _view(address: int, dtype: hlo.DType, dims: Sequence[int], strides: Sequence[int]) -> Any:
     last = sum((size - 1) * stride for size, stride in zip(dims, strides, strict=True))
-    memory = (ctypes.c_char * max((last + 1) * dtype.itemsize, 0)).from_address(address)
+    memory: Any = (ctypes.c_char * max((last + 1) * dtype.itemsize, 0)).from_address(address)
     return np.ndarray(dims, dtype.numpy, memory, 0, [stride * dtype.itemsize for stride in strides])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -82,7 +83,7 @@ def matrices(outputs: int) -> tuple[Transform, Transform, Transform]:
         finite = [[p**i / s for i in range(count)] for p, s in zip(points, scales, strict=True)]
         return Transform([*finite, [0] * (count - 1) + [1]])
 
-    products = [np.prod([p - q for q in rest]) for p, rest in zip(points, others, strict=True)]
+    products = [math.prod(p - q for q in rest) for p, rest in zip(points, others, strict=True)]
     data = Transform([*([*expand(rest), 0] for rest in others), expand(points)])
     return data, powers(TAPS, products), powers(outputs, [1] * len(points))
 
