@@ -142,7 +142,7 @@ def test_ctrl_c_ends_an_endless_loop_under_jit():
         return jax.lax.while_loop(lambda s: s[0] != 100, lambda s: (s[0] + 2, s[1] * 0.5), (i, x))
 
     function = hloom.jit(count)
-    for x in 1.0, ONES:
+    for x in 1.0, jax.block_until_ready(jax.device_put(ONES)):
         assert function(0, x)[0] == 100
         assert interrupted(lambda: jax.block_until_ready(function(1, x)))
         assert function(0, x)[0] == 100

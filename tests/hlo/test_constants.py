@@ -40,6 +40,8 @@ def test_floats_keep_their_bits(dtype):
 @pytest.mark.parametrize("dtype", ["f32", "f64", "bf16", "f16", "f8e5m2", "f8e4m3fn", "c64"])
 def test_xla_reads_the_same_bits(dtype):
     xla = pytest.importorskip("jaxlib.xla_client").hlo
+    if dtype == "c64" and pytest.importorskip("jaxlib.version").__version__.startswith("0.10."):
+        pytest.skip("this XLA misprints complex NaNs")
     values = bit_patterns(hlo.DType[dtype.upper()])
     options = xla.HloPrintOptions()
     options.print_large_constants = True
