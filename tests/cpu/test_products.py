@@ -125,3 +125,17 @@ def test_pairs_are_read_in_place_only_if_they_are_words(checked):
         }""",
         xla_disable_all_hlo_passes=True,
     )
+
+
+@pytest.mark.parametrize("sizes", [(12, 12, 12), (5, 7, 3), (3, 16, 32), (7, 6, 19)])
+@pytest.mark.parametrize("dtype", ["f32", "f64", "bf16"])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_many_tiny_products(checked, sizes, dtype, transposed):
+    m, k, n = sizes
+    dims = f"{k},{m}" if transposed else f"{m},{k}"
+    checked(f"""ENTRY main {{
+      a = {dtype}[300,{dims}] parameter(0)
+      b = {dtype}[300,{k},{n}] parameter(1)
+      c = dot(a, b), lhs_batch_dims={{0}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{{2 - transposed}}}, rhs_contracting_dims={{1}}
+      ROOT d = abs(c)
+    }}""")

@@ -24,6 +24,7 @@ _STREAMED_ROWS = 16  # Rows of an unpacked `b` that the hardware can prefetch at
 _NEAREST_BYTES = 20 << 10  # What the first-level cache holds beside a tile's rows of `a`.
 _WIDEST_STRIDE = 1024  # Bytes. Steps further apart than this keep evicting one another.
 _FETCHED_BYTES_PER_CYCLE = 16
+_TINY_DEPTH, _MANY_BATCHES = 16, 256
 _CALL_CYCLES, _TASK_CYCLES = 30, 400
 
 
@@ -126,6 +127,14 @@ class Blocking:
         """How many there are in depth."""
         tap_blocks = max(ceil_div(self.taps, self.block_taps), 1)
         return tap_blocks * ceil_div(self.run_length, self.block_run)
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether each of many products is one short tile, which can stay in registers."""
+        is_one = (
+            self.tiles == self.panels == self.taps == 1 and not self.contraction.b_is_contiguous
+        )
+        return is_one and self.depth <= _TINY_DEPTH and self.batches >= _MANY_BATCHES
 
     def block(self, k: Kernel, batch: Index, number: Index) -> Block:
         tap_block, run_block = divmod(number, ceil_div(self.run_length, self.block_run))

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 from hloom import hlo
+from hloom.codegen import native
 from hloom.codegen.elements import Elements
 from hloom.codegen.index import ZERO, Index, unflatten
+from hloom.codegen.kernel import Kernel
 from hloom.codegen.loops import pieces, share, vectors
 from hloom.codegen.memory import Buffer
 from hloom.codegen.values import POINTER
@@ -31,13 +34,8 @@ def generate(site: Site, epilogue: Epilogue) -> None:
             source_of(epilogue.product.operands[not contraction.swapped]) in site.constants
         )
         blocking = choose_blocking(site.machine, contraction, constant_b=is_constant)
-        feed = (
-            feeds.PackedOnce
-            if is_constant
-            else feeds.InPlace
-            if blocking.b_stride
-            else feeds.PackedByTask
-        )
+        feed: type[feeds.Panels] = feeds.Unrolled if blocking.is_tiny else feeds.PackedByTask
+        feed = feeds.PackedOnce if is_constant else feeds.InPlace if blocking.b_stride else feed
         _launch(site, epilogue, blocking, feed(site, epilogue, blocking))
 
 
@@ -54,6 +52,10 @@ def _launch(site: Site, epilogue: Epilogue, blocking: Blocking, b: feeds.Panels)
         tiles = share(row_block, blocking.row_blocks, blocking.tiles)
         panels = share(column_block, blocking.column_blocks, blocking.panels)
         table = Buffer.on_stack(k, POINTER, blocking.block_taps * tile.rows)
+        totals = frame[sums]
+        if blocking.is_tiny:
+            k.function.attributes.add(native.FULLY)
+            totals, unroll = Buffer.on_stack(k, tile.dtype, tile.size), blocking.depth
 
         with k.loop(blocks) as number:
             block = blocking.block(k, batch, number)
@@ -68,7 +70,7 @@ def _launch(site: Site, epilogue: Epilogue, blocking: Blocking, b: feeds.Panels)
                 )
                 with k.loop(*panels) as p:
                     place = (t - tiles[0]) * blocking.block_panels + p - panels[0]
-                    c = frame[sums].shifted(place * tile.size if blocks > 1 else 0)
+                    c = totals.shifted(place * tile.size if blocks > 1 else 0)
                     if epilogue.is_streamed(site.machine):
                         with k.when(is_last):
                             _prefetch_results(frame, epilogue, blocking, batch, row, p)
@@ -125,6 +127,15 @@ def _finish(
     for columns in pieces(k, panel, tile.columns, blocking.columns):
         overlap = tile.columns - columns if blocking.b_stride else 0
         for j in vectors(k, columns, 2 * tile.lanes):
-            with k.loop(t * tile.rows, k.least((t + 1) * tile.rows, blocking.rows)) as i:
+            for i in _rows_of(k, blocking, t):
                 position = blocking.contraction.position(batch, i, panel * tile.columns + j)
                 epilogue.store(elements, position, c[(i - row) * tile.columns + j + overlap])
+
+
+def _rows_of(k: Kernel, blocking: Blocking, t: Index) -> Iterator[Index]:
+    height = blocking.tile.rows
+    if blocking.is_tiny:
+        yield from map(Index, range(blocking.rows))
+    else:
+        with k.loop(t * height, k.least((t + 1) * height, blocking.rows)) as i:
+            yield i

@@ -12,7 +12,7 @@ from hloom.codegen.index import ZERO, Index, lanes
 from hloom.codegen.indexing import Read
 from hloom.codegen.loops import pieces, tiled
 from hloom.codegen.memory import Buffer, register_type, to_bits
-from hloom.codegen.values import Value
+from hloom.codegen.values import Value, concatenate
 from hloom.hlo import DType
 from hloom_plugins.backends.cpu.kernels.blocking import Block, Blocking, ceil_div
 from hloom_plugins.backends.cpu.kernels.contraction import Contraction
@@ -130,6 +130,21 @@ class PackedByTask(Panels):
 
     def panel(self, frame: Frame, block: Block, panels: Range, panel: Index) -> Buffer:
         return frame[self._region].shifted((panel - panels[0]) * self._pitch * self._tile.columns)
+
+
+class Unrolled(Panels):
+    """The one panel of a tiny product. LLVM moves it from the stack to registers."""
+
+    def panel(self, frame: Frame, block: Block, panels: Range, panel: Index) -> Buffer:
+        k, blocking, width = frame.k, self._blocking, self._tile.columns
+        packed = Buffer.on_stack(k, self._tile.dtype, blocking.depth * width)
+        elements, columns = frame.elements(self._accesses), blocking.columns
+        for step in map(Index, range(blocking.depth)):
+            read = methodcaller("b", block.batch, lanes(columns), step)
+            row = _element(frame, elements, blocking, read).splat(columns)
+            spare = [k.constant(0, row.dtype, width - columns)] if width > columns else []
+            packed[step * width + lanes(width)] = concatenate([row, *spare])
+        return packed
 
 
 class PackedOnce(Panels):
