@@ -5,6 +5,7 @@ python benchmarks/scale.py [--sizes 10000,100000] [--graphs deep,wide] [--passes
 
 import argparse
 import collections
+import gc
 import time
 from collections.abc import Callable, Iterator
 
@@ -87,6 +88,7 @@ class PassTimes(hloom.Observer):
 
 def measure(text: str) -> tuple[dict[str, float], dict[str, float]]:
     """Return the seconds of processor time for each stage, and the elapsed ones of each pass."""
+    gc.collect()  # Freeing the last graph is no part of this one.
     passes, start = PassTimes(), time.process_time()
     module = hloom.parse(text)
     parsed = time.process_time()
