@@ -5,6 +5,7 @@ import types
 
 import pytest
 from click.testing import CliRunner
+from loguru import logger
 
 import hloom
 from hloom.cli import main
@@ -42,6 +43,15 @@ def gpu_backend(request):
     except NoDeviceError as error:
         pytest.skip(str(error))
     return request.param
+
+
+@pytest.fixture
+def log():
+    """The messages that have been logged so far."""
+    lines = []
+    sink = logger.add(lambda message: lines.append(message.record["message"]))
+    yield lines
+    logger.remove(sink)
 
 
 @pytest.fixture

@@ -1,5 +1,4 @@
 import pytest
-from loguru import logger
 
 import hloom
 from hloom import hlo
@@ -197,16 +196,11 @@ def test_called_computations_are_rewritten_but_for_fusions(calls_in, opcode, att
 @pytest.mark.parametrize(
     "name", ["conv-rewriter", "pad-insertion", "fused-relu-rewriter", "algorithm-picker"]
 )
-def test_each_pass_logs_old_and_new_in_full(name):
+def test_each_pass_logs_old_and_new_in_full(name, log):
     module = hloom.parse(f"ENTRY main {{ {FORWARD} }}")
     module.entry.root = hlo.maximum(module.entry.root, hlo.zeros_like(module.entry.root))
-    messages = []
-    sink = logger.add(lambda message: messages.append(message.record["message"]))
-    try:
-        hloom.optimize(module, backend="gpu", flags={"vlog": f"{name}=1"})
-    finally:
-        logger.remove(sink)
-    (message,) = messages
+    hloom.optimize(module, backend="gpu", flags={"vlog": f"{name}=1"})
+    (message,) = log
     old, new = message.removeprefix("Replacing convolution ").split(" with ")
     assert old != new
     assert all("window={size=3" in text and "dim_labels=" in text for text in (old, new))

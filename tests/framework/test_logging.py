@@ -4,18 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from loguru import logger
 
 import hloom
 from hloom.framework.logging import Levels
-
-
-@pytest.fixture
-def messages():
-    lines = []
-    sink = logger.add(lambda line: lines.append(line.record["message"]))
-    yield lines
-    logger.remove(sink)
 
 
 @pytest.mark.parametrize(
@@ -26,20 +17,20 @@ def test_a_module_is_named_by_any_part_of_its_path(text, level):
     assert Levels(text).of("plugins.passes.dead_code") == level
 
 
-def test_silent_unless_a_flag_asks(messages, redundant):
+def test_silent_unless_a_flag_asks(log, redundant):
     hloom.optimize(redundant, ["cse"], flags={"vlog": "pipeline=1"})
     hloom.optimize(redundant, ["cse"])
-    (message,) = messages
+    (message,) = log
     assert message.startswith("Ran main/cse in ")
 
 
-def test_levels_go_by_module(messages, redundant):
+def test_levels_go_by_module(log, redundant):
     hloom.optimize(redundant, ["cse"], flags={"vlog": "graph=10"})
-    (message,) = messages
+    (message,) = log
     assert message.startswith("Replacing instruction")
 
 
-def test_arguments_are_formatted_only_when_shown_and_stay_text(messages):
+def test_arguments_are_formatted_only_when_shown_and_stay_text(log):
     class Costly:
         def __str__(self):
             raise AssertionError
@@ -47,7 +38,7 @@ def test_arguments_are_formatted_only_when_shown_and_stay_text(messages):
     with hloom.log_levels("1"):
         hloom.vlog(2, "{}", Costly())
         hloom.vlog(1, "got {}", "<red>{0}</b>")
-    assert messages == ["got <red>{0}</b>"]
+    assert log == ["got <red>{0}</b>"]
 
 
 def test_the_environment_sets_levels_for_the_whole_process():

@@ -56,13 +56,10 @@ def test_loads_are_wide_and_libdevice_is_inlined(parse):
     assert "call" not in ptx
 
 
-def test_registers_and_spills_are_logged(parse):
-    logger, messages = pytest.importorskip("loguru").logger, []
-    sink = logger.add(messages.append)
+def test_registers_and_spills_are_logged(parse, log):
     with hloom.log_levels("toolchain=1"):
         assembled(parse(EXP))
-    logger.remove(sink)
-    assert re.search(r"hloom_y_0 uses \d+ registers and spills 0 bytes", "".join(messages))
+    assert re.search(r"hloom_y_0 uses \d+ registers and spills 0 bytes", "".join(log))
 
 
 @pytest.mark.parametrize("flag", ["xla_cuda_data_dir", "xla_gpu_cuda_data_dir"])

@@ -72,13 +72,3 @@ def graph_file(tmp_path):
         return tmp_path / name
 
     return write
-
-
-@pytest.fixture
-def log():
-    from loguru import logger
-
-    lines = []
-    sink = logger.add(lambda message: lines.append(message.record["message"]))
-    yield lines
-    logger.remove(sink)

@@ -137,7 +137,7 @@ class Accesses:
             for d, index in enumerate(first)
             if index.variables <= set(self.counters) and all(p[d] == index for p in others)
         }
-        minor = next((d for d in shape.layout if shape.dims[d] > 1), 0)
+        minor = indexing.minor_dim(shape) or 0
         for rows in sorted({1, *agreed.values()}, reverse=True):
             free = tuple(d for d in shape.layout[::-1] if agreed.get(d, math.inf) > rows)
             if minor not in free and shape.dims[minor] >= _VECTOR:

@@ -95,7 +95,7 @@ def is_product(inst: hlo.Instruction) -> bool:
         return False
     # A matrix that is used once is best summed along its rows, if that is how it lies.
     return not any(
-        x.shape.size == work and _minor_dim(x.shape) in inst.attr(f"{side}_contracting_dims")
+        x.shape.size == work and minor_dim(x.shape) in inst.attr(f"{side}_contracting_dims")
         for side, x in zip(("lhs", "rhs"), inst.operands, strict=True)
     )
 
@@ -223,8 +223,9 @@ def _checked(
     return Read(x, tuple(position), tuple(b for b in bounds if not b.always_holds))
 
 
-def _minor_dim(shape: hlo.Shape) -> int:
-    return next(d for d in shape.layout if shape.dims[d] > 1)
+def minor_dim(shape: hlo.Shape) -> int | None:
+    """The dimension along which neighbours in memory lie, if any has several elements."""
+    return next((d for d in shape.layout if shape.dims[d] > 1), None)
 
 
 def _reduced_dims(inst: hlo.Instruction) -> list[int]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from hloom.codegen import native
 from hloom.codegen.index import Atom, Division, Index, Lane, Var
 from hloom.codegen.values import POINTER, Operand, Value, literal, llvm_type, type_suffix
 from hloom.hlo import DType
@@ -244,6 +245,8 @@ class Kernel:
             function = _Text(signature.as_pointer(), callee.ir.get_reference())
             function.function_type = signature
         code = self.builder.call(function, [x.ir for x in arguments])
+        if native.FULLY in self.function.attributes and getattr(function, "blocks", None):
+            code.attributes.add("alwaysinline")
         return self.wrap(code, result or DType.TOKEN, lanes)
 
     # Indices

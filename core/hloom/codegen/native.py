@@ -21,7 +21,10 @@ T = TypeVar("T")
 Key = TypeVarTuple("Key")
 
 FULLY = "inlinehint"
-"""The attribute of a function that goes through LLVM's middle end even at level 1."""
+"""The attribute of a function that goes through LLVM's middle end even at level 1.
+
+The module's own functions that it calls are inlined first.
+"""
 
 # A child would wait for ever for a lock that another of its parent's threads held.
 _lock = llvm.ffi.lib._lock._lock

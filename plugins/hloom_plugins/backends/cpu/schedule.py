@@ -144,7 +144,7 @@ class Schedule:
         for function, tasks, threads, _ in launches:
             if threads == 1:
                 with k.loop(tasks) as task:
-                    self._call(function, slots, operands, k.value(task), panels)
+                    k.call(function, slots, operands, k.value(task), panels)
             else:
                 job = (
                     k.constant(tasks),
@@ -154,9 +154,6 @@ class Schedule:
                 )
                 parallel = Buffer(context, POINTER)[POOL]
                 k.call(parallel, k.address_of(function), slots, operands, *job)
-
-    def _call(self, function: str, *arguments: Value) -> None:
-        self._k.call(function, *arguments)
 
     def _address(self, buffer: runtime.Buffer) -> Value:
         return self._table[self._slot[buffer]]
@@ -188,9 +185,6 @@ class _SmallLoop(Schedule):
         for buffer in (b for b in shared if b in changed):
             copy_bytes(k, homes[buffer], local[buffer], k.constant(buffer.size))
         return self.status.value
-
-    def _call(self, function: str, *arguments: Value) -> None:
-        self._k.call(function, *arguments).ir.attributes.add("alwaysinline")
 
 
 def _define_copy(code: Code, size: int, tasks: int) -> str:

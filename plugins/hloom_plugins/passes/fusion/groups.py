@@ -98,7 +98,8 @@ class Group:
     def _short_rows(self) -> int | None:
         """How many rows the result has, if they are many and short."""
         shape = self.accesses.shape
-        row = next((shape.dims[d] for d in shape.layout if shape.dims[d] > 1), 1)
+        minor = indexing.minor_dim(shape)
+        row = 1 if minor is None else shape.dims[minor]
         rows = shape.size // row
         return rows if 1 < row <= self._profile.short_row and rows >= _MANY_ROWS else None
 

@@ -6,7 +6,6 @@ import math
 from typing import NamedTuple
 
 from hloom import hlo
-from hloom.codegen import native
 from hloom.codegen.index import Index, lanes
 from hloom.codegen.kernel import INDEX, Code, Kernel
 from hloom.codegen.memory import Buffer
@@ -122,9 +121,7 @@ class Multiplier(NamedTuple):
         counts = (k.value(taps), k.value(run) // self.unroll, k.value(resume))
         function = k.code.shared(_define, self, ahead and ahead.start.dtype)
         hint = (ahead.start.pointer, k.constant(0) + ahead.stride) if ahead else ()
-        call = k.call(function, table.pointer, b.pointer, c.pointer, *counts, *hint)
-        if native.FULLY in k.function.attributes:
-            call.ir.attributes.add("alwaysinline")
+        k.call(function, table.pointer, b.pointer, c.pointer, *counts, *hint)
 
 
 def unroll_for(*runs: int) -> int:
